@@ -15,11 +15,11 @@ with atheris.instrument_imports(include=["pyplan"]):
     from pyplan import InputError, load, load_cluster, load_model
     from pyplan.io import units
     from pyplan.io.amounts import batch_sequences, parsed
-    from pyplan.io.balance_case import read_group
-    from pyplan.io.cluster_shorthand import parse_shorthand
-    from pyplan.io.placement_case import read_placement_case
+    from pyplan.io.cases.balance import read_group
+    from pyplan.io.cases.placement import read_placement_case
+    from pyplan.io.cases.schedule import read_pipeline
+    from pyplan.io.clusters.shorthand import parse_shorthand
     from pyplan.io.runs import read_runs
-    from pyplan.io.schedule_case import read_pipeline
     from pyplan.spec.hostlist import compress_hosts, expand_hosts
 
 ROOT = Path(__file__).parents[1]

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from pyplan.io.cluster_file import parse_cluster
 from pyplan.io.clusters import load_cluster
+from pyplan.io.clusters.file import parse_cluster
 from pyplan.io.document import Document
 from pyplan.spec.job import Job
 from pyplan.spec.model import Model

@@ -18,7 +18,7 @@ from ruamel.yaml import YAML
 
 import pyplan
 from pyplan.cli.app import COMMANDS, app, main
-from pyplan.io.journal import Journal
+from pyplan.io.results.journal import Journal
 
 ROOT = Path(__file__).parents[1]
 STORED = ROOT / "tests/stored"

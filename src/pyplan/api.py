@@ -14,8 +14,8 @@ from pyplan.errors import InputError, suggestion
 from pyplan.io.amounts import batch_sequences, parsed, sequence_length
 from pyplan.io.clusters import ClusterSource, load_cluster
 from pyplan.io.files import PathLike
-from pyplan.io.models import Module, load_model
-from pyplan.io.plan_json import ranking_json, save_ranking
+from pyplan.io.models import ModelSource, load_model
+from pyplan.io.results.plan_json import ranking_json, save_ranking
 from pyplan.io.units import parse_count, parse_seconds
 from pyplan.spec.budget import Budget, Progress
 from pyplan.spec.checks import require_choice, require_whole, require_within
@@ -33,7 +33,7 @@ SOFTWARE = tuple(field.name for field in fields(Job) if field.name not in ("seq_
 
 
 def plan(
-    model: PathLike | Model | Module,
+    model: ModelSource,
     cluster: ClusterSource,
     *,
     seq_len: int | str,
@@ -72,7 +72,7 @@ def plan(
 
 
 def estimate(
-    model: PathLike | Model | Module,
+    model: ModelSource,
     cluster: ClusterSource,
     *,
     seq_len: int | str,
@@ -126,7 +126,7 @@ def allocate(
     `global_batch` counts responses. A `reference` or a `reward` of "none" leaves that call out.
     Raises InputError for bad input, and InfeasibleError when nothing fits.
     """
-    from pyplan.io.rlhf_workflow import load_workflow
+    from pyplan.io.cases.rlhf import load_workflow
     from pyplan.rlhf import solve
     from pyplan.search.setting import Setting
 
@@ -179,8 +179,8 @@ def report(result: Plan | Ranking | PathLike, path: PathLike | None = None, *, f
 def report_page(result: Plan | Ranking | PathLike, number: int = 1, *, whole: bool = False) -> "Page":
     """Of plan `number`, where there are several. A trace needs the `whole` of its schedules."""
     from pyplan.io.document import read_document
-    from pyplan.io.plan_file import parse_ranking
-    from pyplan.io.result_file import command_of, result_of
+    from pyplan.io.results.kinds import command_of, result_of
+    from pyplan.io.results.plan_file import parse_ranking
     from pyplan.report.plan_page import plan_page
     from pyplan.report.results import RESULTS
 
@@ -229,13 +229,13 @@ def save(ranking: Ranking, path: PathLike) -> None:
 
 def load(path: PathLike) -> Ranking:
     """Read a plan file."""
-    from pyplan.io.plan_file import load_ranking
+    from pyplan.io.results.plan_file import load_ranking
 
     return load_ranking(path)
 
 
 def resolve(
-    model: PathLike | Model | Module,
+    model: ModelSource,
     cluster: ClusterSource,
     seq_len: int | str,
     global_batch: int | str,

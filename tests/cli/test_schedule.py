@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from pyplan.io.schedule_case import read_pipeline
+from pyplan.io.cases.schedule import read_pipeline
 from pyplan.schedule import FAMILIES, search
 from tests.schedule import oracle
 

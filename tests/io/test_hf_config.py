@@ -8,7 +8,7 @@ import pytest
 import pyplan
 from pyplan import InputError, load_model
 from pyplan.cost.parameters import total_parameters
-from pyplan.io.hf_architectures import ARCHITECTURES
+from pyplan.io.models.huggingface.architectures import ARCHITECTURES
 
 LLAMA = {"model_type": "llama", "num_hidden_layers": 2, "hidden_size": 64, "num_attention_heads": 4}
 LLAMA |= {"intermediate_size": 96, "vocab_size": 100}

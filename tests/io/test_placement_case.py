@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from pyplan.errors import InputError
-from pyplan.io.placement_case import read_placement_case
+from pyplan.io.cases.placement import read_placement_case
 
 GRID = {"stages": 2, "replicas": 1, "gradient_gigabytes": 2, "activation_gigabytes": 0.5}
 MATRICES = {"latency_ms": [[0, 5.0], [7.0, 0]], "bandwidth_gbps": [[0, 8.0], [16.0, 0]]}

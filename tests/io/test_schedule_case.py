@@ -4,7 +4,7 @@ import math
 import pytest
 
 from pyplan.errors import InputError
-from pyplan.io.schedule_case import read_pipeline
+from pyplan.io.cases.schedule import read_pipeline
 from pyplan.schedule import Pipeline
 
 CASE = {"stages": 2, "microbatches": 4, "f": [1, 2], "b": [3, 3], "w": [1.5, 1.5], "comm": [0.5]}

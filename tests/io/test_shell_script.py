@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from pyplan.errors import InputError
-from pyplan.io.shell_script import read_script
-from pyplan.io.shell_values import UNKNOWN
+from pyplan.io.shell.script import read_script
+from pyplan.io.shell.values import UNKNOWN
 
 SCRIPTS = [
     'A=1; B="$A 2"; show $B "$B" \'$B\' \\$B a\\ b',

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from pyplan.io.placement_case import read_placement_case
+from pyplan.io.cases.placement import read_placement_case
 from pyplan.placement import place
 from pyplan.spec.budget import Budget
 

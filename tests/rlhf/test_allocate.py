@@ -6,7 +6,7 @@ import pytest
 
 import pyplan
 from pyplan.api import resolve
-from pyplan.io.rlhf_workflow import load_workflow
+from pyplan.io.cases.rlhf import load_workflow
 from pyplan.rlhf import layouts
 from pyplan.rlhf.hardware import Floor
 from pyplan.rlhf.options import Catalogue

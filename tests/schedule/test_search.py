@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pyplan.errors import InfeasibleError, Interrupted
-from pyplan.io.schedule_case import read_pipeline
+from pyplan.io.cases.schedule import read_pipeline
 from pyplan.schedule import OBJECTIVES, memory_curve, published_schedules, schedule, v_ranks
 from pyplan.spec.budget import Budget
 from tests.schedule import oracle

@@ -10,7 +10,7 @@ import pytest
 
 import pyplan
 from pyplan.cli import sweeping
-from pyplan.io.journal import Journal
+from pyplan.io.results.journal import Journal
 from pyplan.spec.budget import Budget
 from pyplan.spec.space import Space
 from pyplan.sweep.jobs import SweepJob

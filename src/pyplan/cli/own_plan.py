@@ -10,13 +10,13 @@ from pyplan import api
 from pyplan.errors import InfeasibleError, InputError
 from pyplan.io.amounts import batch_sequences, sequence_length
 from pyplan.io.clusters import load_cluster
-from pyplan.io.deepspeed_config import deepspeed_plan
 from pyplan.io.document import parse_document
 from pyplan.io.files import read_text
-from pyplan.io.megatron_arguments import MAX_SCRIPT_BYTES, is_command_line, parse_arguments
-from pyplan.io.megatron_plan import megatron_plan
+from pyplan.io.launchers.deepspeed import deepspeed_plan
+from pyplan.io.launchers.megatron.arguments import MAX_SCRIPT_BYTES, is_command_line, parse_arguments
+from pyplan.io.launchers.megatron.plan import megatron_plan
+from pyplan.io.launchers.own_plan import OwnPlan
 from pyplan.io.models import load_model
-from pyplan.io.own_plan import OwnPlan
 from pyplan.spec.checks import require_choice
 from pyplan.spec.cluster import Cluster
 from pyplan.spec.launchers import LAUNCHERS

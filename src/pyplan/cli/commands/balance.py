@@ -33,7 +33,7 @@ def command(
     from pyplan.cli.terminal import show, show_json
     from pyplan.cli.views.balance import shares_json, shares_text
     from pyplan.errors import InputError
-    from pyplan.io.balance_case import read_group
+    from pyplan.io.cases.balance import read_group
 
     if case is None and throughputs is None:
         raise InputError("Give a case file, or --vector-size and --throughputs. --help has examples.")

@@ -25,7 +25,7 @@ def command(
     from pyplan.cost.constants import shipped_calibration
     from pyplan.errors import InputError
     from pyplan.io.calibration_file import save_calibration
-    from pyplan.io.cluster_file import own_accelerators
+    from pyplan.io.clusters.file import own_accelerators
     from pyplan.io.document import read_document
     from pyplan.io.runs import read_runs
     from pyplan.search.calibrate import fit

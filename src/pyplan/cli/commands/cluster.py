@@ -27,8 +27,8 @@ def command(
     """
     from pyplan.cli.terminal import show, show_json
     from pyplan.cli.views.cluster import sheets_json, sheets_view, survey_json, survey_view
-    from pyplan.io.cluster_merge import survey_cluster
-    from pyplan.io.cluster_yaml import cluster_yaml
+    from pyplan.io.clusters.file_writer import cluster_yaml
+    from pyplan.io.clusters.merge import survey_cluster
     from pyplan.io.files import write_text
 
     if listing:

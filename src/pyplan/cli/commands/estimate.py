@@ -40,7 +40,7 @@ def command(
     from pyplan.cli.views.estimate import estimate_view
     from pyplan.errors import InputError
     from pyplan.io.amounts import parsed
-    from pyplan.io.plan_json import plan_json
+    from pyplan.io.results.plan_json import plan_json
     from pyplan.io.units import parse_count
     from pyplan.search.advice import changes_to_layout
     from pyplan.search.estimate import ranking_of_one
@@ -98,7 +98,7 @@ def _show_comparison(
     from pyplan.cli.terminal import show, show_json
     from pyplan.cli.views.comparison import comparison_json, comparison_view
     from pyplan.errors import InputError
-    from pyplan.io.plan_json import plan_json
+    from pyplan.io.results.plan_json import plan_json
     from pyplan.search.advice import changes_to_layout
     from pyplan.search.estimate import ranking_of_one
 

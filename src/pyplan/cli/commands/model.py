@@ -33,7 +33,7 @@ def command(
         raise InputError("model: give a name or a file. `pyplan model --list` shows the built-in names.")
     model = load_model(source)
     if output:
-        from pyplan.io.model_file import model_yaml
+        from pyplan.io.models.file import model_yaml
 
         write_text(output, model_yaml(model))
     if as_json:

@@ -31,7 +31,7 @@ def command(
     """
     from pyplan.cli.terminal import search_and_show, show, show_json
     from pyplan.cli.views.placement import placement_json, placement_text
-    from pyplan.io.placement_case import read_placement_case
+    from pyplan.io.cases.placement import read_placement_case
     from pyplan.placement import GAIN_RULES, METHODS, NUMBERINGS, Placement, place
     from pyplan.placement.choices import chosen
     from pyplan.spec.budget import Budget

@@ -40,7 +40,7 @@ def command(
     from pyplan.cli.terminal import search_and_show, show, show_json
     from pyplan.cli.views.ranking import ranking_view
     from pyplan.cli.views.training import Training
-    from pyplan.io.plan_json import ranking_json
+    from pyplan.io.results.plan_json import ranking_json
     from pyplan.spec.plan import Ranking
 
     training = Training.asked(tokens, price)

@@ -51,8 +51,8 @@ def command(
     from pyplan.cli.views.schedule_json import findings_json
     from pyplan.errors import InputError, Interrupted
     from pyplan.export.torch_schedule import torch_schedule_csv
+    from pyplan.io.cases.schedule import read_pipeline
     from pyplan.io.files import write_text
-    from pyplan.io.schedule_case import read_pipeline
     from pyplan.schedule import memory_curve, published_schedules, schedule
     from pyplan.spec.budget import Budget, Progress
 

@@ -10,8 +10,8 @@ from rich.text import Text
 from pyplan.cli.terminal import table
 from pyplan.cli.views.figures import counted
 from pyplan.cli.views.plan import labelled
-from pyplan.io.cluster_facts import Host, Measure
-from pyplan.io.cluster_survey import Survey, brief
+from pyplan.io.clusters.facts import Host, Measure
+from pyplan.io.clusters.survey import Survey, brief_hosts
 from pyplan.spec.accelerators import ACCELERATORS
 from pyplan.spec.hardware import GIB, Link
 from pyplan.spec.hostlist import compress_hosts
@@ -49,7 +49,7 @@ def survey_view(survey: Survey) -> list[RenderableType]:
         "Hosts": [_group_line(names, host) for names, host in survey.groups()[: SHOWN + 1]],
         "Sites": list(_tier_lines(survey)),
         "Links": [f"{a} to {b}: {_measure(m)}" for (a, b), m in links[: SHOWN + 1] if m != Measure()],
-        "Left out": [f"{brief(names)} ({reason})" for reason, names in reasons.items()],
+        "Left out": [f"{brief_hosts(names)} ({reason})" for reason, names in reasons.items()],
         "Assumed": [line for line in dict.fromkeys(survey.assumed) if not line.startswith("These hosts are left out")],
         "Missing": survey.missing,
     }
@@ -103,7 +103,7 @@ def _group_line(names: tuple[str, ...], host: Host) -> str:
     words += [f"network {_rate(host.network)}"] if host.network else []
     words += [f"speed {host.speed:g}"] if host.speed and host.speed != 1 else []
     place = "/".join(filter(None, (host.site, host.pod, host.switch)))
-    return f"{brief(names)}{f' at {place}' * bool(place)}: {', '.join(words)}"
+    return f"{brief_hosts(names)}{f' at {place}' * bool(place)}: {', '.join(words)}"
 
 
 def _rate(link: Link) -> str:

@@ -13,7 +13,7 @@ from pyplan.cli.views.figures import runs_of
 from pyplan.cli.views.plan import labelled, plans_table
 from pyplan.export.deepspeed import deepspeed_config
 from pyplan.export.megatron import layout_flags
-from pyplan.io.plan_json import plan_json
+from pyplan.io.results.plan_json import plan_json
 from pyplan.spec.plan import Plan
 
 # A smaller gain is well within the cost model's error.

@@ -9,7 +9,7 @@ from rich.console import RenderableType
 from pyplan.cli.terminal import table
 from pyplan.cli.views.figures import counted, duration, rounded, runs_of
 from pyplan.cli.views.plan import caveats, labelled, plans_table
-from pyplan.io.plan_json import plan_json
+from pyplan.io.results.plan_json import plan_json
 from pyplan.spec.hardware import GIB
 from pyplan.spec.hostlist import compress_hosts
 from pyplan.spec.plan import Plan

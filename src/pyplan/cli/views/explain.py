@@ -12,7 +12,7 @@ from pyplan.cli.views.estimate import time_table
 from pyplan.cli.views.figures import duration, rounded
 from pyplan.cli.views.plan import caveats, details, heading, labelled, plans_table
 from pyplan.cli.views.ranking import search_sentence
-from pyplan.io.plan_json import plain
+from pyplan.io.results.plan_json import plain
 from pyplan.search.what_if import WhatIf
 from pyplan.spec.hardware import GIB
 from pyplan.spec.plan import Plan, Ranking

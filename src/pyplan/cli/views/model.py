@@ -11,7 +11,7 @@ from pyplan.cli.terminal import table
 from pyplan.cli.views.figures import amount, counted
 from pyplan.cli.views.plan import labelled
 from pyplan.cost.parameters import total_parameters
-from pyplan.io.hf_architectures import ARCHITECTURES, SAME_AS
+from pyplan.io.models.huggingface.architectures import ARCHITECTURES, SAME_AS
 from pyplan.spec.catalogue import MODELS
 from pyplan.spec.model import Model
 

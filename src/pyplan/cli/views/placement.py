@@ -12,7 +12,7 @@ from rich.console import RenderableType
 
 from pyplan.cli.terminal import WIDTH, table
 from pyplan.cli.views.figures import counted
-from pyplan.io.placement_case import PlacementCase
+from pyplan.io.cases.placement import PlacementCase
 from pyplan.placement import Link, Placement
 from pyplan.report.links import LinkMap, link_map
 

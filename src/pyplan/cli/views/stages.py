@@ -6,7 +6,7 @@ from rich.console import RenderableType
 
 from pyplan.cli.views.figures import counted
 from pyplan.cli.views.plan import caveats, details, heading, labelled, plans_table
-from pyplan.io.plan_json import plan_json
+from pyplan.io.results.plan_json import plan_json
 from pyplan.search.stage_count import StageCount
 
 

@@ -1,0 +1,1 @@
+"""The input of each solver that also runs by itself: `balance`, `place`, `schedule` and `allocate`."""

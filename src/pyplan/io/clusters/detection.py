@@ -1,0 +1,84 @@
+"""Telling a cluster file's format from its content."""
+
+import re
+from collections.abc import Callable
+
+from pyplan.errors import InputError
+from pyplan.io.clusters.facts import MAX_LINES, Authority, Facts, Host
+from pyplan.io.clusters.file import parse_cluster
+from pyplan.io.clusters.formats.hostfile import read_hostfile
+from pyplan.io.clusters.formats.iperf_result import read_iperf_result
+from pyplan.io.clusters.formats.kubernetes_nodes import read_kubernetes_nodes
+from pyplan.io.clusters.formats.link_tables import read_link_table, table_rows
+from pyplan.io.clusters.formats.nccl_log import read_nccl_log
+from pyplan.io.clusters.formats.nvidia_topology import read_nvidia_topology
+from pyplan.io.clusters.formats.slurm_nodes import read_node_json, read_node_records, read_sinfo, sinfo_header
+from pyplan.io.clusters.formats.slurm_topology import read_topology
+from pyplan.io.document import Document, parse_document
+from pyplan.io.files import PathLike, read_text
+from pyplan.io.schema import plain_key
+from pyplan.spec.cluster import Cluster
+
+# A terminal's styles, with or without their escape character; a page's fences; and a prompt with its command.
+_DECORATION = re.compile(
+    r"\x1b\[[0-9;]*+[A-Za-z]|\[[04]m|^```\w*+|^[^\s${]{0,200}+(?: [^\s$]{0,200}+)?\$ .*", re.MULTILINE
+)
+_DOCUMENT = re.compile(
+    r"""^[ \t]*+(?:[{]|["']?(?:hosts|format.?version|accelerators|apiVersion|items)["']?[ \t]*+:(?![ \t]*+\d++$))"""
+    r"|^format_version:",
+    re.IGNORECASE | re.MULTILINE,
+)
+_MARKS: tuple[tuple[str, Callable[[str, str], Facts]], ...] = (
+    (r"\bbusbw\b|\bRank\s++\d++\s++(?:Group|Pid)\b", read_nccl_log),
+    (r"^[ \t|]*+GPU0[ \t|]++(?:X|GPU1|CPU|NIC|MLX)", read_nvidia_topology),
+    (r"^[ \t]*+NodeName[ \t]*+=", read_node_records),
+    (r"^[ \t]*+(?:Switch|Block)Name[ \t]*+=", read_topology),
+)
+
+
+def read_facts(path: PathLike) -> Facts:
+    source, text = str(path), read_text(path)
+    if text.count("\n") > MAX_LINES:
+        raise InputError(f"{source}: has more than the limit of {MAX_LINES:,} lines.")
+    text = _DECORATION.sub("", text).replace("\N{NO-BREAK SPACE}", " ")
+    if _DOCUMENT.search(text) or source.lower().endswith((".json", ".yaml", ".yml")):
+        try:
+            document = parse_document(text, source)
+        except InputError:
+            # The name may be wrong, or a log may have a line that starts with a brace.
+            if not (facts := _marked(text, source)):
+                raise
+            return facts
+        if isinstance(document.data, dict):
+            return _from_document(document)
+    return _marked(text, source) or read_hostfile(text, source)
+
+
+def facts_of(cluster: Cluster, source: str, kind: str) -> Facts:
+    facts = Facts(source, kind, Authority.CHOSEN, cluster=cluster, assumed=list(cluster.assumptions))
+    for g in cluster.groups:
+        wiring = g.domain_devices, g.interconnect, g.network
+        facts.add(g.names, Host((), g.accelerator, g.devices_per_host, *wiring, g.speed, g.site, g.pod, g.switch))
+    return facts
+
+
+def _marked(text: str, source: str) -> Facts | None:
+    for mark, read in _MARKS:
+        if re.search(mark, text, re.IGNORECASE | re.MULTILINE):
+            return read(text, source)
+    if sinfo_header(text):
+        return read_sinfo(text, source)
+    return (
+        read_link_table(*table, source) if not re.search(r"\bslots *=", text) and (table := table_rows(text)) else None
+    )
+
+
+def _from_document(document: Document) -> Facts:
+    keys = set(map(plain_key, document.data))
+    if keys & {"items", "api_version", "metadata"} and "hosts" not in keys:
+        return read_kubernetes_nodes(document)
+    if {"start", "end"} <= keys:
+        return read_iperf_result(document)
+    if isinstance(document.data.get("nodes"), list) and "meta" in keys:
+        return read_node_json(document)
+    return facts_of(parse_cluster(document), document.source, "cluster file")

@@ -1,0 +1,88 @@
+"""`kubectl get nodes -o json`, or `-o yaml`."""
+
+from typing import Any
+
+from pydantic import Field
+
+from pyplan.errors import quoted
+from pyplan.io.clusters.facts import Authority, Facts, Host, printable
+from pyplan.io.document import Document
+from pyplan.io.schema import Name, Schema, validate
+
+_RESOURCES = ("nvidia.com/gpu", "amd.com/gpu", "huawei.com/Ascend910")
+_PRODUCTS = ("nvidia.com/gpu.product", "amd.com/gpu.product-name", "cloud.google.com/gke-accelerator")
+_SITES = ("topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone", "topology.kubernetes.io/region")
+_PODS = ("cloud.google.com/gce-topology-block", "topology.k8s.aws/network-node-layer-2")
+_SWITCHES = ("nvidia.com/gpu.clique", "cloud.google.com/gce-topology-subblock", "topology.k8s.aws/network-node-layer-3")
+
+
+class _Metadata(Schema, extra="ignore"):
+    name: Name
+    labels: dict[str, Any] | None = None
+
+
+class _Spec(Schema, extra="ignore"):
+    unschedulable: bool | None = None
+
+
+class _Status(Schema, extra="ignore"):
+    allocatable: dict[str, Any] | None = None
+    capacity: dict[str, Any] | None = None
+    conditions: list[dict[str, Any]] | None = None
+    addresses: list[dict[str, Any]] | None = None
+
+
+class _Node(Schema, extra="ignore"):
+    kind: str = "Node"
+    metadata: _Metadata
+    spec: _Spec | None = None
+    status: _Status = Field(default_factory=_Status)
+
+
+class _Nodes(Schema, extra="ignore"):
+    items: list[_Node]
+
+
+def read_kubernetes_nodes(document: Document) -> Facts:
+    facts = Facts(document.source, "kubectl get nodes", Authority.INVENTORY)
+    listed = any(str(key).lower() == "items" for key in document.data)
+    for node in validate(document, _Nodes).items if listed else [validate(document, _Node)]:
+        if node.kind.lower() != "node":
+            raise facts.error(0, f"lists a {printable(node.kind)}, not nodes. Run `kubectl get nodes -o json`.")
+        if len(names := facts.names(0, node.metadata.name)) > 1:
+            raise facts.error(0, f"{quoted(node.metadata.name)} is not the name of one node.")
+        facts.add(names, _host(facts, node), _fault(node))
+        facts.aliases |= {str(entry.get("address")): names[0] for entry in node.status.addresses or ()}
+    if len({host.site for host in facts.hosts.values()}) > 1:
+        facts.assumed.append("Each zone is taken as a site.")
+    return facts
+
+
+def _host(facts: Facts, node: _Node) -> Host:
+    labels = node.metadata.labels or {}
+
+    def label(keys: tuple[str, ...]) -> str:
+        return next((printable(labels[key]) for key in keys if labels.get(key)), "")
+
+    resources = node.status.allocatable or node.status.capacity or {}
+    count = next((resources[key] for key in _RESOURCES if str(resources.get(key) or 0) != "0"), 0)
+    # With time slicing, each device is offered several times.
+    if count and str(labels.get("nvidia.com/gpu.replicas", 1)) != "1":
+        count = labels.get("nvidia.com/gpu.count", count)
+    product = label(_PRODUCTS).removesuffix("-SHARED")
+    return Host(
+        (product,) if product else (),
+        devices=facts.devices(0, count),
+        site=label(_SITES),
+        pod=label(_PODS),
+        switch=label(_SWITCHES),
+    )
+
+
+def _fault(node: _Node) -> str:
+    conditions = node.status.conditions or ()
+    if any(entry.get("type") == "Ready" and str(entry.get("status")).lower() != "true" for entry in conditions):
+        return "not ready"
+    if node.spec and node.spec.unschedulable:
+        return "cordoned"
+    return "split by MIG" * ("MIG" in str((node.metadata.labels or {}).get(_PRODUCTS[0])))

@@ -1,0 +1,41 @@
+"""Slurm's topology.conf, of switches or of blocks, and `scontrol show topology`."""
+
+from pyplan.errors import quoted
+from pyplan.io.clusters.facts import Authority, Facts, Host, printable
+from pyplan.io.clusters.formats.slurm_syntax import continued_lines, settings
+
+
+def read_topology(text: str, source: str) -> Facts:
+    """A leaf switch or a block becomes a `switch`, and the switch above it a `pod`."""
+    facts = Facts(source, "topology.conf", Authority.TOPOLOGY)
+    leaves: dict[str, tuple[str, ...]] = {}
+    parents: dict[str, str] = {}
+    lines: dict[str, int] = {}
+    for number, line in continued_lines(text):
+        if line.lower().startswith("include"):
+            raise facts.error(number, "includes another file. Give that one instead.")
+        fields = settings(line)
+        if not (name := printable(fields.get("switchname") or fields.get("blockname") or "")):
+            if "nodes" in fields or "switches" in fields:
+                raise facts.error(number, "has neither a SwitchName nor a BlockName.")
+            continue
+        if lines.setdefault(name, number) != number:
+            raise facts.error(number, f"{quoted(name)} is defined twice.")
+        children, nodes = (fields.get(key, "").removeprefix("(null)") for key in ("switches", "nodes"))
+        if children:
+            for child in facts.names(number, children):
+                parents.setdefault(child, name)
+        elif nodes:
+            leaves[name] = facts.names(number, nodes)
+        elif "switchname" in fields:
+            raise facts.error(number, f"{quoted(name)} has neither Nodes nor Switches.")
+    if unknown := [child for child in parents if child not in lines]:
+        raise facts.error(lines[parents[unknown[0]]], f"the switch {quoted(unknown[0])} is not defined.")
+    several_pods = len({parents.get(leaf, "") for leaf in leaves}) > 1
+    for leaf, names in leaves.items():
+        host = Host(switch=leaf, pod=parents.get(leaf, "") * several_pods)
+        for name in names:
+            facts.hosts.setdefault(name, host)
+    if facts.named > len(facts.hosts) + len(parents):
+        facts.assumed.append("A host or a switch with several switches above it is put under the first.")
+    return facts

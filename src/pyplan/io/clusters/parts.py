@@ -1,0 +1,104 @@
+"""The parts of a cluster argument: files, shorthands, host lists, and hints for what the files do not say."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from pyplan.errors import InputError, quoted, suggestion
+from pyplan.io.accelerator_names import matching_accelerators
+from pyplan.io.amounts import parsed
+from pyplan.io.clusters.detection import facts_of, read_facts
+from pyplan.io.clusters.facts import Facts, printable
+from pyplan.io.clusters.formats.hostfile import read_hostfile
+from pyplan.io.clusters.shorthand import parse_shorthand
+from pyplan.io.files import PathLike, names_a_file
+from pyplan.io.schema import plain_key
+from pyplan.io.units import parse_count, parse_rate, parse_seconds
+from pyplan.spec.checks import require_whole, require_within
+from pyplan.spec.hardware import MAX_DEVICES_PER_HOST
+
+MAX_PARTS = 4096
+_NETWORK_RATE = partial(parse_rate, bare_prefix_is_bits=True)
+_HINTS: dict[str, Callable[[Any], float]] = {
+    "devices": parse_count,
+    "interconnect": parse_rate,
+    **dict.fromkeys(("network_per_device", "network_per_host", "across_switches", "across_pods"), _NETWORK_RATE),
+    **dict.fromkeys(("bandwidth", "total_bandwidth"), _NETWORK_RATE),
+    **dict.fromkeys(("latency", "round_trip"), parse_seconds),
+}
+
+
+@dataclass
+class Parts:
+    files: list[Facts] = field(default_factory=list)
+    accelerators: list[str] = field(default_factory=list)
+    hints: dict[str, Any] = field(default_factory=dict)
+
+
+def read_parts(sources: Iterable[PathLike]) -> Parts:
+    parts, invented = Parts(), 0
+    words = [word for source in sources for word in _split(source)]
+    require_whole("cluster: parts", len(words), most=MAX_PARTS)
+    for word in words:
+        text = str(word)
+        if _exists(word):
+            parts.files.append(read_facts(word))
+        elif "=" in text and "/" not in text.partition("=")[0]:
+            _add_hint(parts.hints, *text.split("=", 1))
+        elif matching_accelerators(text) and not re.search(r"[x:*]\s*\d+k?$", text):
+            parts.accelerators.append(text)
+        else:
+            source, _, site = text.rpartition("@") if "@" in text else (text, "", "")
+            facts = _facts(source, invented)
+            invented += len(facts.hosts) * (facts.format == "shorthand")
+            if site := printable(site):
+                facts.hosts = {name: host._replace(site=site) for name, host in facts.hosts.items()}
+            parts.files.append(facts)
+    return parts
+
+
+def _exists(word: PathLike) -> bool:
+    return not isinstance(word, str) or word == "-" or os.path.exists(word)  # noqa: PTH110 (no error for a long name)
+
+
+def _split(source: PathLike) -> Iterator[PathLike]:
+    """At `+`, and at commas that are not in a host list's brackets or in a number such as 1,024."""
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"cluster: {quoted(source)} is not a shorthand, a path or a Cluster.")
+    if _exists(source):
+        yield source
+        return
+    for word in re.findall(r"(?:\[[^\[\]]*+\]|,(?<=\d,)(?=\d{3}(?!\d))|[^,+])++", str(source)):
+        if word.strip():
+            yield word.strip()
+
+
+def _facts(source: str, first: int) -> Facts:
+    if names_a_file(source) or "/" in source:
+        return read_facts(source)
+    if "[" in source:
+        return read_hostfile(source, "cluster")
+    cluster = parse_shorthand(source)
+    names = {name: f"host{first + number}" for number, name in enumerate(cluster.hosts)}
+    groups = tuple(replace(group, names=tuple(map(names.__getitem__, group.names))) for group in cluster.groups)
+    facts = facts_of(cluster := replace(cluster, groups=groups), source, "shorthand")
+    # Its wiring is only the usual one, which other parts may know better.
+    facts.hosts = {n: h._replace(domain=None, interconnect=None, network=None) for n, h in facts.hosts.items()}
+    facts.assumed = [line for line in cluster.assumptions if " hosts: " not in line]
+    return facts
+
+
+def _add_hint(hints: dict[str, Any], written: str, text: str) -> None:
+    key = plain_key(written)
+    if key not in _HINTS:
+        raise InputError(f"cluster: {quoted(written)} is not a hint. {suggestion(key, _HINTS)}")
+    value = parsed(f"cluster: {key}", _HINTS[key], text)
+    limits = {"devices": (1, MAX_DEVICES_PER_HOST), "latency": (0, 3600), "round_trip": (0, 3600)}
+    require_within(f"cluster: {key}", value, *limits.get(key, (1e4, 1e16)))
+    twins = ({"latency", "round_trip"}, {"bandwidth", "total_bandwidth"}, {"network_per_device", "network_per_host"})
+    if repeated := hints.keys() & next((pair for pair in twins if key in pair), {key}):
+        raise InputError(f"cluster: {key}: {min(repeated)} is given already.")
+    hints[key] = value

@@ -1,0 +1,135 @@
+"""A model inferred from its tensors' shapes. What they cannot show is assumed, and said."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from pyplan.cost.parameters import total_parameters
+from pyplan.errors import InputError
+from pyplan.io.models.checkpoint.headers import Tensor
+from pyplan.io.models.checkpoint.roles import Checkpoint, Roles, dtypes_by_share, sort_tensors, text_tensors
+from pyplan.spec.model import Model
+
+# Vectors beyond those that a Model names may come to this many widths a layer.
+_MOST_EXTRA_VECTORS = 32
+_UNSEEN = "Tensors do not show windows, rotary positions, dropout or the activation: Llama's or GPT-2's are taken."
+
+
+def infer_model(tensors: Mapping[str, Tensor], name: str, source: str, configured: Model | None = None) -> Model:
+    """`configured` is what a config beside the tensors describes. It is the answer if the counts agree."""
+    kept = text_tensors(tensors)
+    count, dtypes = sum(tensor.size for tensor in kept.values()), dtypes_by_share(kept)
+    if configured:
+        # Some checkpoints store a tied weight twice.
+        twice = configured.tied_embeddings * configured.vocab * configured.hidden
+        if count - total_parameters(configured) in (0, twice):
+            return replace(configured, dtypes=dtypes)
+    notes = ["The config does not match the tensors, and is not used."] if configured else []
+    if any("vis" in key and key not in kept for key in tensors):
+        notes.append("Only the text model is counted, without any vision or audio tower.")
+    try:
+        shape = _shape(sort_tensors(kept), notes)
+        return _with_count(Model(name=name, dtypes=dtypes, assumptions=(*notes, _UNSEEN), **shape), count)
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
+
+
+def _size(roles: Roles, role: str) -> int:
+    return sum(tensor.size for tensor in roles.get(role, ()))
+
+
+def _shape(checkpoint: Checkpoint, notes: list[str]) -> dict[str, Any]:
+    """Widths come from sizes, so that it does not matter which way round a matrix is stored, or if it is fused."""
+    outer, layers, first = checkpoint.outer, checkpoint.layers, checkpoint.layers[0]
+    if len(outer["embedding"][0].shape) != 2 or not outer["embedding"][0].size:
+        raise InputError("the token embedding is not a matrix.")
+    vocab, hidden = outer["embedding"][0].shape
+    sparse = [layer for layer in layers if _size(layer, "expert down")]
+    dense = [layer for layer in layers if not _size(layer, "expert down")]
+    for kind in (sparse, dense):
+        if len({tuple(sorted((role, _size(layer, role)) for role in layer)) for layer in kind}) > 1:
+            raise InputError("its layers differ in shape, which pyplan cannot count. Is a shard missing?")
+    mlp, prefix = (dense[0], "") if dense else (sparse[0], "expert ")
+    if not _size(first, "output") or not _size(mlp, f"{prefix}down"):
+        raise InputError("layer 0 has no attention and MLP that pyplan knows by name.")
+    if not outer["head"]:
+        notes.append("There is no output matrix, so it is taken as tied to the embedding.")
+    gated = _size(mlp, f"{prefix}up") == 2 * _size(mlp, f"{prefix}down")
+    shape = {
+        "layers": len(layers),
+        "hidden": hidden,
+        "vocab": vocab,
+        "ffn_hidden": _size(mlp, "down") // hidden,
+        "gated_mlp": gated,
+        "activation": "silu" if gated else "gelu_new",
+        "tied_embeddings": not outer["head"],
+        "learned_positions": _size(outer, "positions") // hidden,
+        "max_positions": _size(outer, "positions") // hidden,
+        "norm": "layer" if first["norm bias"] else "rms",
+        "norms_per_layer": len(first["norm"]) or 2,
+        "qkv_bias": any(first[f"{role} bias"] for role in ("q", "qkv", "kv_down")),
+        "attention_output_bias": bool(first["output bias"]),
+        "mlp_bias": bool(mlp[f"{prefix}down bias"]),
+    } | (_latent(first, hidden) if first["kv_up"] else _heads(first, hidden, notes))
+    if sparse:
+        shape |= _experts(sparse[0], hidden, notes)
+        shape["dense_layers"] = tuple(i for i, layer in enumerate(layers) if not _size(layer, "expert down"))
+        shape["ffn_hidden"] = shape["ffn_hidden"] or shape["expert_ffn_hidden"]
+    return shape
+
+
+def _heads(layer: Roles, hidden: int, notes: list[str]) -> dict[str, Any]:
+    queries = _size(layer, "output") // hidden
+    keys = (sum(_size(layer, role) for role in ("q", "k", "v", "qkv")) // hidden - queries) // 2
+    if min(queries, keys) <= 0:
+        raise InputError("layer 0 has no queries, keys and values that pyplan knows by name.")
+    norm = layer["q_norm"][0].shape[-1] if layer["q_norm"] and layer["q_norm"][0].shape else 0
+    head_dim = norm if norm < queries else 0
+    if sinks := _size(layer, "sinks"):
+        head_dim = queries // sinks
+    if not head_dim:
+        head_dim = math.gcd(128 if hidden > 2048 else 64, queries, keys)
+        notes.append(
+            f"Tensors do not show the number of heads: {queries // head_dim} of width {head_dim} are taken. "
+            "Tensor parallelism must divide the real number."
+        )
+    shape = {"heads": queries // head_dim, "kv_heads": keys // head_dim, "head_dim": head_dim}
+    return shape | {"qk_norm": _size(layer, "q_norm") == head_dim}
+
+
+def _latent(layer: Roles, hidden: int) -> dict[str, Any]:
+    """Only the rotary part's width is the same for every head, and that gives their number."""
+    if len(layer["kv_up"][0].shape) != 2:
+        raise InputError("the latent attention's projection is not a matrix.")
+    keys_and_values, rank = layer["kv_up"][0].shape
+    q_rank, values = _size(layer, "q_down") // hidden, _size(layer, "output") // hidden
+    rope, keys = _size(layer, "kv_down") // hidden - rank, keys_and_values - values
+    heads = (_size(layer, "q") // (q_rank or hidden) - keys) // rope if rope > 0 else 0
+    if heads <= 0:
+        raise InputError("the latent attention's matrices do not fit together.")
+    shape = {"heads": heads, "kv_heads": heads, "head_dim": keys // heads, "rope_head_dim": rope}
+    return shape | {"q_lora_rank": q_rank, "kv_lora_rank": rank, "value_head_dim": (values != keys) * values // heads}
+
+
+def _experts(layer: Roles, hidden: int, notes: list[str]) -> dict[str, Any]:
+    if not (experts := _size(layer, "router") // hidden):
+        raise InputError("has experts, but no router that pyplan knows by name.")
+    top_k = min(experts, 8 if experts >= 64 else 2)
+    notes.append(f"Tensors do not show how many experts a token visits: {top_k} are taken. Time grows with it.")
+    widths = {"expert_ffn_hidden": _size(layer, "expert down") // hidden // experts}
+    return widths | {"experts": experts, "top_k": top_k, "shared_ffn_hidden": _size(layer, "shared down") // hidden}
+
+
+def _with_count(model: Model, count: int) -> Model:
+    """The vectors that no field names become extras, so that the count is exact."""
+    rest = count - total_parameters(model)
+    if abs(rest) > _MOST_EXTRA_VECTORS * model.hidden * model.layers + model.vocab:
+        raise InputError(f"{abs(rest):,} of its parameters fit no transformer that pyplan can count.")
+    per_layer = max(int(rest / model.layers), -2 * model.norms_per_layer * model.hidden) if rest else 0
+    return replace(
+        model,
+        extra_layer_parameters=per_layer,
+        extra_embedding_parameters=rest - per_layer * model.layers,
+        traits=("extra vectors",) if rest else (),
+    )

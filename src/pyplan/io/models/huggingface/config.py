@@ -1,0 +1,83 @@
+"""A Hugging Face config.json."""
+
+from dataclasses import replace
+from difflib import get_close_matches
+
+from pyplan.errors import InputError, quoted
+from pyplan.io.document import Document
+from pyplan.io.models.huggingface.architectures import ARCHITECTURES, NAMES, SAME_AS, SIZES
+from pyplan.io.models.huggingface.keys import Config
+from pyplan.io.models.huggingface.parts import Shape
+from pyplan.spec.model import MAX_LAYERS, Model
+
+_TEXT_KEYS = ("text_config", "llm_config", "language_config")
+# These have defaults of their own, which pyplan does not hold.
+_NEED_SIZES = ("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "kimi")
+# Their text models have layers that the type named inside does not show.
+_WITH_CROSS_ATTENTION = ("mllama", "idefics")
+
+
+def parse_hf_config(document: Document, name: str) -> Model:
+    """The text model, as transformers builds it."""
+    outer = Config.of(document, document.data)
+    nested = next(filter(outer.has, _TEXT_KEYS), None)
+    config = outer.below(nested) if nested else outer
+    typed = config if config.has("model_type") else outer
+    kind = typed.word("model_type")
+    if outer.word("model_type") in _WITH_CROSS_ATTENTION:
+        typed, kind = outer, outer.word("model_type")
+    if not kind:
+        raise outer.error("model_type", "is missing. A config.json names its architecture there.")
+    if not (architecture := ARCHITECTURES.get(SAME_AS.get(kind, kind))):
+        close = get_close_matches(kind, ARCHITECTURES, n=1, cutoff=0.9)
+        hint = f"Did you mean {close[0]}?" if close else "`pyplan model --list` shows those that it can."
+        raise typed.error("model_type", f"pyplan cannot count a {quoted(kind)} model. {hint}")
+    defaults = dict(architecture.defaults)
+    defaults["tied"] = defaults.get("tied") or outer.flag("tie_word_embeddings")
+    config = replace(config, defaults=defaults, names=NAMES)
+    absent = [key for key in SIZES[:-1] if defaults[key] and not config.has(key) and key not in config.values]
+    if absent and (kind.startswith(_NEED_SIZES) or (kind in SAME_AS and not nested)):
+        raise config.error(absent[0], "is missing.")
+    shape = _llama_shape(config)
+    for part in architecture.parts:
+        part(config, shape)
+    absent += [key for key in ("num_experts", "num_experts_per_tok") if shape.get("experts") and not config.has(key)]
+    assumptions = [f"The config leaves out {', '.join(absent)}: transformers' defaults are taken."] if absent else []
+    if nested or outer.has("vision_config"):
+        assumptions.append("Only the text model is counted, without any vision or audio tower.")
+    if config.optional("num_nextn_predict_layers"):
+        assumptions.append("The multi-token-prediction layers are not counted.")
+    dtype = next((part.word(key) for part in (config, outer) for key in ("dtype", "torch_dtype") if part.has(key)), "")
+    shape |= {"traits": tuple(shape["traits"]), "dtypes": (dtype,) if dtype else ()}
+    try:
+        return Model(name=name, assumptions=tuple(assumptions), **shape)
+    except InputError as error:
+        raise document.error((), str(error)) from None
+
+
+def _llama_shape(config: Config) -> Shape:
+    layers, hidden, heads = map(config.whole, SIZES[:3])
+    if layers > MAX_LAYERS:
+        raise config.error("num_hidden_layers", f"{layers} is above the limit of {MAX_LAYERS:,}.")
+    if heads > hidden:
+        raise config.error("num_attention_heads", f"{heads} is more than the width of {hidden}.")
+    has_width = config.has("intermediate_size") or config.defaults["intermediate_size"]
+    return {
+        "layers": layers,
+        "hidden": hidden,
+        "heads": heads,
+        "kv_heads": config.optional("num_key_value_heads") or heads,
+        "head_dim": config.optional("head_dim") or hidden // heads,
+        "ffn_hidden": config.whole("intermediate_size") if has_width else 4 * hidden,
+        "vocab": config.whole("vocab_size"),
+        "tied_embeddings": config.flag("tied"),
+        "max_positions": config.optional("max_position_embeddings"),
+        "activation": config.word("hidden_act", "silu"),
+        "norm_epsilon": config.number("eps"),
+        "attention_dropout": config.number("attention_dropout"),
+        "hidden_dropout": config.number("hidden_dropout"),
+        "norms_per_layer": 2,
+        "extra_layer_parameters": 0,
+        "extra_embedding_parameters": 0,
+        "traits": [],
+    }

@@ -1,0 +1,74 @@
+"""A model from a file, a folder, the hub or a torch module. A file's kind is told from its content."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from pyplan.errors import InputError
+from pyplan.io.document import Document, parse_document, read_document
+from pyplan.io.files import PathLike, read_text
+from pyplan.io.launchers.megatron.arguments import MAX_SCRIPT_BYTES, parse_arguments
+from pyplan.io.launchers.megatron.model import model_from
+from pyplan.io.models.checkpoint.headers import indexed_shards, is_safetensors, module_tensors, read_headers, shards_of
+from pyplan.io.models.checkpoint.inference import infer_model
+from pyplan.io.models.file import parse_model
+from pyplan.io.models.huggingface.config import parse_hf_config
+from pyplan.io.models.huggingface.hub import download_config
+from pyplan.io.schema import plain_key
+from pyplan.spec.model import Model
+
+
+def read_model(source: PathLike) -> Model:
+    path = _chosen_in(Path(source)) if Path(source).is_dir() else Path(source)
+    name = _name_of(path)
+    if is_safetensors(path):
+        return _from_shards(shards_of(path), path, name)
+    text = read_text(path)
+    if re.search(r"(?<![\w-])-{1,2}num[-_]layers\b", text) or path.suffix == ".sh":
+        if len(text) > MAX_SCRIPT_BYTES:
+            raise InputError(f"{path}: is larger than a script's limit of {MAX_SCRIPT_BYTES:,} bytes.")
+        return model_from(parse_arguments(text, str(path)), name=name)
+    document = parse_document(text, str(path))
+    keys = set(map(plain_key, document.data)) if isinstance(document.data, dict) else set()
+    if "weight_map" in keys and "weight_map" in document.data:
+        return _from_shards(indexed_shards(document), path, name)
+    if "model_type" not in keys and keys & {"layers", "hidden"}:
+        return parse_model(document, name)
+    return parse_hf_config(document, name)
+
+
+def hub_model(name: str) -> Model:
+    document = parse_document(read_text(download_config(name)), name)
+    return parse_hf_config(document, name.partition("@")[0].rpartition("/")[2])
+
+
+def module_model(module: Any) -> Model:
+    """A transformers module brings its config, which says what the tensors cannot."""
+    name, config = type(module).__name__, getattr(module, "config", None)
+    try:
+        configured = parse_hf_config(Document(name, getattr(config, "to_dict", dict)()), name)
+    except InputError:
+        configured = None
+    return infer_model(module_tensors(module), name, name, configured)
+
+
+def _chosen_in(folder: Path) -> Path:
+    for pattern in ("config.json", "*.safetensors.index.json", "*.safetensors"):
+        if found := sorted(folder.glob(pattern)):
+            return found[0]
+    raise InputError(f"{folder}: holds neither a config.json nor safetensors files.")
+
+
+def _name_of(path: Path) -> str:
+    """The folder names the model where the file has the usual name."""
+    usual = re.match(r"config\.json|(pytorch_)?model[.-].*safetensors|model\.safetensors", path.name)
+    name = path.absolute().parent.name if usual else path.stem
+    return "".join(filter(str.isprintable, name)).strip("-.") or "model"
+
+
+def _from_shards(shards: list[Path], path: Path, name: str) -> Model:
+    try:
+        configured = parse_hf_config(read_document(path.with_name("config.json")), name)
+    except InputError:
+        configured = None
+    return infer_model(read_headers(shards), name, str(path), configured)

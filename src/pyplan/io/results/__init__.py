@@ -1,0 +1,1 @@
+"""pyplan's own answers, stored and read back."""
