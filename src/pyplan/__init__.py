@@ -18,9 +18,7 @@ if TYPE_CHECKING:
     from pyplan.io.models import load_model
     from pyplan.spec.cluster import Cluster
     from pyplan.spec.layout import Layout
-    from pyplan.spec.mesh import DeviceMesh
-    from pyplan.spec.mesh_allocation import Allocation
-    from pyplan.spec.mesh_strategy import ParallelStrategy
+    from pyplan.spec.mesh import Allocation, DeviceMesh, ParallelStrategy
     from pyplan.spec.model import Model
     from pyplan.spec.plan import Plan, Ranking
 
@@ -56,9 +54,7 @@ _MODULES = {
     "io.models": ("load_model",),
     "spec.cluster": ("Cluster",),
     "spec.layout": ("Layout",),
-    "spec.mesh": ("DeviceMesh",),
-    "spec.mesh_allocation": ("Allocation",),
-    "spec.mesh_strategy": ("ParallelStrategy",),
+    "spec.mesh": ("Allocation", "DeviceMesh", "ParallelStrategy"),
     "spec.model": ("Model",),
     "spec.plan": ("Plan", "Ranking"),
 }

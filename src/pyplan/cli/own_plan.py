@@ -8,6 +8,7 @@ from typing import Any
 
 from pyplan import api
 from pyplan.errors import InfeasibleError, InputError
+from pyplan.export.torch_plan import PLAN_FILE
 from pyplan.io.amounts import batch_sequences, sequence_length
 from pyplan.io.clusters import load_cluster
 from pyplan.io.document import parse_document
@@ -18,7 +19,7 @@ from pyplan.io.launchers.megatron.plan import megatron_plan
 from pyplan.io.launchers.own_plan import OwnPlan
 from pyplan.io.models import load_model
 from pyplan.spec.checks import require_choice
-from pyplan.spec.cluster import Cluster
+from pyplan.spec.cluster import Cluster, host_sizes
 from pyplan.spec.launchers import LAUNCHERS
 from pyplan.spec.plan import Plan
 
@@ -122,10 +123,9 @@ def _complete_batch(found: OwnPlan, choices: dict[str, Any]) -> None:
 
 def _exported_hosts(folder: Path, cluster: Cluster, choices: Mapping[str, Any]) -> list[str] | None:
     """An export keeps its placement in a file beside its script."""
-    if not ((folder / "hosts").is_file() and (folder / "exported-plan.json").is_file()):
+    if not ((folder / "hosts").is_file() and (folder / PLAN_FILE).is_file()):
         return None
     names = [name for line in read_text(folder / "hosts").splitlines() if (name := line.strip())]
     if not set(names) <= cluster.host_numbers.keys():
         return None
-    devices = sum(cluster.host_groups[cluster.host_numbers[name]].devices_per_host for name in names)
-    return names if devices >= choices["dp"] * _per_replica(choices) else None
+    return names if sum(host_sizes(cluster, names)) >= choices["dp"] * _per_replica(choices) else None

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from pyplan.spec.cluster import HostGroup
 from pyplan.spec.layout import SPLIT_BACKWARD_SCHEDULES, Layout
-from pyplan.spec.plan import Confidence, Inputs
+from pyplan.spec.plan import Inputs
+from pyplan.spec.plan_parts import Confidence
 
 
 class Errors(NamedTuple):

@@ -6,6 +6,7 @@ from itertools import groupby
 from pyplan.cost.replication import bytes_per_parameter
 from pyplan.cost.shard import exchanges_heads
 from pyplan.export.bundle import TRIAL_LEARNING_RATE, TRIAL_STEPS, Bundle, Words
+from pyplan.spec.frameworks import FRAMEWORKS
 from pyplan.spec.job import Job
 from pyplan.spec.layout import Layout
 from pyplan.spec.model import Model
@@ -14,7 +15,6 @@ from pyplan.spec.plan import Plan
 # By flag, without its dashes. A switch is True or False, and None leaves a flag out.
 Flags = dict[str, bool | int | float | str | None]
 
-VOCAB_MULTIPLE = 128
 _BACKENDS = {"cudnn": "fused", "flash2": "flash", "fused": "unfused", "plain": "unfused"}
 # Sequence parallelism needs its collectives to start in the order in which they were issued.
 ENVIRONMENT = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
@@ -100,7 +100,7 @@ def _model(model: Model, job: Job) -> Flags:
         "num-query-groups": model.kv_heads,
         "kv-channels": model.value_dim,
         "vocab-size": model.vocab,
-        "make-vocab-size-divisible-by": VOCAB_MULTIPLE,
+        "make-vocab-size-divisible-by": FRAMEWORKS["megatron"].vocab_multiple,
         "untie-embeddings-and-output-weights": not model.tied_embeddings,
         "position-embedding-type": "learned_absolute" if learned else "rope",
         "max-position-embeddings": model.learned_positions or max(model.max_positions, job.seq_len),

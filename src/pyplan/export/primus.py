@@ -6,7 +6,7 @@ from typing import Any
 from pyplan.export.bundle import TRIAL_LEARNING_RATE, TRIAL_STEPS, Bundle, InFolder
 from pyplan.export.megatron import ENVIRONMENT, megatron_flags, model_notes
 from pyplan.export.yaml_text import yaml_text
-from pyplan.spec.plan import Plan
+from pyplan.spec.plan import Plan, slowest_schedule
 
 _RENAMED = {"fp8-format": "fp8"}
 _NEGATED = {
@@ -62,7 +62,7 @@ def _megatron_settings(plan: Plan) -> dict[str, Any]:
 
 def _zero_bubble(plan: Plan) -> dict[str, Any]:
     """Primus builds the order again, from the costs and from the micro-batches that each rank may hold until W."""
-    schedule = max(plan.schedules, key=lambda schedule: schedule.makespan)
+    schedule = slowest_schedule(plan)
     held = [
         max(accumulate({"F": 1, "W": -1}.get(operation[0], 0) for operation in order.split()))
         for order in schedule.orders

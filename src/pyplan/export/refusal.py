@@ -8,6 +8,7 @@ from pyplan.errors import InputError
 from pyplan.export.scripts import has_invented_names
 from pyplan.spec.accelerators import ACCELERATORS
 from pyplan.spec.catalogue import MODELS
+from pyplan.spec.checks import DOUBTFUL_SEQUENCES
 from pyplan.spec.launchers import LAUNCHERS, require_buildable
 from pyplan.spec.layout import SPLIT_BACKWARD_SCHEDULES
 from pyplan.spec.plan import Plan
@@ -41,7 +42,7 @@ def _faults(plan: Plan, name: str, planned_for: str | None) -> Iterator[str | No
 def replan_command(plan: Plan, name: str) -> str:
     """With as much of the job's software as the launcher has. A file's path is not stored, so a word stands for it."""
     launcher, model, job = LAUNCHERS[name], plan.inputs.model, plan.inputs.job
-    batch = str(job.global_batch) if job.global_batch < 2**17 else quote(f"{job.global_batch} sequences")
+    batch = str(job.global_batch) if job.global_batch < DOUBTFUL_SEQUENCES else quote(f"{job.global_batch} sequences")
     words = [model.name if MODELS.get(model.name) == model else "MODEL", _shorthand(plan)]
     words += [f"--seq-len {job.seq_len} --global-batch {batch}"]
     if job.precision != "bf16" and job.precision in launcher.precisions:

@@ -9,7 +9,8 @@ from shlex import quote
 
 from pyplan.errors import InputError, quoted
 from pyplan.export.bundle import Bundle, InFolder, Words
-from pyplan.spec.hostlist import compress_hosts
+from pyplan.spec.cluster import host_sizes
+from pyplan.spec.hostlist import are_numbered_hosts, compress_hosts
 from pyplan.spec.plan import Plan
 from pyplan.spec.ranks import ranks_per_host
 
@@ -64,7 +65,7 @@ def hosts_file(plan: Plan) -> str:
 
 def has_invented_names(plan: Plan) -> bool:
     """Whether the hosts are those of a shorthand such as 256xH100."""
-    return all(name == f"host{number}" for number, name in enumerate(plan.inputs.cluster.hosts))
+    return are_numbered_hosts(plan.inputs.cluster.hosts)
 
 
 def takes_any_hosts(plan: Plan) -> bool:
@@ -103,8 +104,7 @@ def slurm_script(plan: Plan, folder: str) -> str:
     options = [f"--nodes={len(counts)}", "--ntasks-per-node=1", "--exclusive"]
     name = re.sub(r"[^\w.-]", "_", plan.inputs.model.name, flags=re.ASCII)[:64]
     steps = [f"FOLDER={quote(folder)}\nFOLDER=${{PYPLAN_FOLDER:-$FOLDER}}"]
-    cluster = plan.inputs.cluster
-    if len(sizes := {cluster.host_groups[cluster.host_numbers[host]].devices_per_host for host in plan.hosts}) == 1:
+    if len(sizes := set(host_sizes(plan.inputs.cluster, plan.hosts))) == 1:
         options.append(f"--gpus-per-node={sizes.pop()}")
     if takes_any_hosts(plan):
         steps.append(

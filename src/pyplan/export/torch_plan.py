@@ -3,7 +3,8 @@
 import re
 
 from pyplan.export.bundle import Bundle, InFolder
-from pyplan.spec.plan import PipelineSchedule, Plan
+from pyplan.spec.plan import Plan
+from pyplan.spec.plan_parts import PipelineSchedule
 
 PLAN_FILE = "exported-plan.json"
 

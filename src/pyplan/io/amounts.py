@@ -6,10 +6,7 @@ from typing import Any, TypeVar
 
 from pyplan.errors import InputError, quoted
 from pyplan.io.units import parse_count
-from pyplan.spec.checks import require_whole
-
-# Nobody trains on this many sequences a step, so such a number may well be tokens.
-DOUBTFUL_SEQUENCES = 2**17
+from pyplan.spec.checks import DOUBTFUL_SEQUENCES, require_whole
 
 Value = TypeVar("Value")
 

@@ -6,10 +6,9 @@ from collections.abc import Mapping
 from pyplan.cost.constants import RANGES
 from pyplan.errors import quoted, suggestion
 from pyplan.io.document import Document, read_document
-from pyplan.io.files import PathLike, write_text
+from pyplan.io.files import FORMAT_VERSION, PathLike, write_text
 from pyplan.io.schema import Name, Number, Schema, validate
 from pyplan.io.versions import FormatVersion, check_version
-from pyplan.spec.plan import FORMAT_VERSION
 
 
 class CalibrationFile(Schema):

@@ -10,6 +10,7 @@ from pyplan.errors import InputError
 
 MIB = 2**20
 MAX_FILE_BYTES = 128 * MIB
+FORMAT_VERSION = 1  # Of every file that pyplan stores.
 
 PathLike = str | os.PathLike[str]
 _FILE_ENDINGS = (".json", ".yaml", ".yml", ".txt", ".csv", ".conf", ".log", ".sh", ".tsv", ".safetensors")

@@ -5,8 +5,8 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from pyplan.io.document import Document
+from pyplan.io.files import FORMAT_VERSION
 from pyplan.io.schema import Count, Schema, validate
-from pyplan.spec.plan import FORMAT_VERSION
 
 
 def _not_newer(version: int) -> int:

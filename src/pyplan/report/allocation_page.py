@@ -14,7 +14,7 @@ from pyplan.report.timeline import timelines
 from pyplan.report.wording import number, several, span, timed
 from pyplan.spec.checks import require_whole
 from pyplan.spec.layout import Layout
-from pyplan.spec.plan import Confidence
+from pyplan.spec.plan_parts import Confidence
 
 KINDS = {
     "generate": ("tone0", "generate"),

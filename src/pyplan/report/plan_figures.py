@@ -13,7 +13,7 @@ from pyplan.report.links import MAX_GROUPS, link_map
 from pyplan.report.page import Block, Figure
 from pyplan.report.wording import number, several, timed
 from pyplan.search.setting import Setting
-from pyplan.spec.cluster import Cluster
+from pyplan.spec.cluster import Cluster, host_sizes
 from pyplan.spec.hardware import GIB
 from pyplan.spec.plan import Plan
 
@@ -106,10 +106,10 @@ def all_reduce(plan: Plan) -> list[Block]:
 
 
 def _hosts_by_rank(plan: Plan) -> Ints:
-    """[pipeline rank, device]"""
+    """For each pipeline rank, the number of the host that holds each of its devices."""
     cluster = plan.inputs.cluster
     hosts = [cluster.host_numbers[name] for name in plan.hosts]
-    seats = np.repeat(hosts, [cluster.host_groups[host].devices_per_host for host in hosts])
+    seats = np.repeat(hosts, host_sizes(cluster, plan.hosts))
     return seats[: plan.layout.devices].reshape(plan.layout.pp, -1)
 
 

@@ -12,7 +12,7 @@ from pyplan.cost.quantity import Quantity, divide_up
 from pyplan.cost.table import FULL, NONE, ONE_F_ONE_B, LayoutTable
 from pyplan.rlhf.workflow import Call
 from pyplan.search.setting import Kind
-from pyplan.spec.mesh_strategy import strategy_sizes
+from pyplan.spec.mesh.strategy import strategy_sizes
 from pyplan.spec.model import Model
 
 MICRO_BATCHES = (1, 2, 4, 8, 16)

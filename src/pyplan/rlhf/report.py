@@ -13,7 +13,7 @@ from pyplan.rlhf.options import Catalogue
 from pyplan.rlhf.result import Band, Decoding, PlacedCall, StepPlan
 from pyplan.rlhf.timeline import call_ends, most_resident
 from pyplan.spec.hardware import GIB
-from pyplan.spec.plan import Confidence
+from pyplan.spec.plan_parts import Confidence
 
 UNCHECKED = (
     "The costs of generation, inference and moving weights have not been checked against published runs, "

@@ -4,10 +4,8 @@ from dataclasses import dataclass, field
 
 from pyplan.rlhf.workflow import Call
 from pyplan.spec.layout import Layout
-from pyplan.spec.mesh import DeviceMesh
-from pyplan.spec.mesh_allocation import Allocation
-from pyplan.spec.mesh_strategy import ParallelStrategy
-from pyplan.spec.plan import Confidence
+from pyplan.spec.mesh import Allocation, DeviceMesh, ParallelStrategy
+from pyplan.spec.plan_parts import Confidence
 
 
 @dataclass(frozen=True, kw_only=True)

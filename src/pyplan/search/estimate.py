@@ -16,7 +16,8 @@ from pyplan.spec.budget import Budget
 from pyplan.spec.checks import require_whole
 from pyplan.spec.layout import Layout
 from pyplan.spec.measurement import MeasuredRun
-from pyplan.spec.plan import Inputs, Plan, Ranking, check_split, hosts_in_use
+from pyplan.spec.plan import Inputs, Plan, Ranking
+from pyplan.spec.ranks import check_split, hosts_in_use
 from pyplan.spec.space import Space
 
 

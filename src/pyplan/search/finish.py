@@ -8,7 +8,8 @@ from pyplan.search.assess import Assessment
 from pyplan.search.plans import plan_of
 from pyplan.search.refine import climbed, placed
 from pyplan.spec.budget import Budget
-from pyplan.spec.plan import PlacementSummary, Plan
+from pyplan.spec.plan import Plan
+from pyplan.spec.plan_parts import PlacementSummary
 
 SCHEDULE_EFFORT = 0.05
 # The even split gets the schedule search if it starts within this multiple of the planner's.

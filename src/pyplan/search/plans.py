@@ -6,7 +6,8 @@ from pyplan.cost.accuracy import confidence
 from pyplan.cost.parameters import training_flops_per_token
 from pyplan.cost.stages import handover_seconds, rank_total
 from pyplan.search.assess import Assessment, Run
-from pyplan.spec.plan import PipelineRank, PipelineSchedule, PlacementSummary, Plan, RankMemory, StepTime
+from pyplan.spec.plan import Plan
+from pyplan.spec.plan_parts import PipelineRank, PipelineSchedule, PlacementSummary, RankMemory, StepTime
 
 
 def plan_of(found: Assessment, placement: PlacementSummary | None = None) -> Plan:

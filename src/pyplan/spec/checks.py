@@ -4,6 +4,9 @@ from collections.abc import Collection
 
 from pyplan.errors import InputError, quoted, suggestion
 
+# Nobody trains on this many sequences a step, so such a number may well be tokens.
+DOUBTFUL_SEQUENCES = 2**17
+
 
 def require_whole(name: str, value: object, least: int = 1, most: int = 2**40) -> None:
     if not isinstance(value, int) or isinstance(value, bool):

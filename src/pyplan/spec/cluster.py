@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -130,20 +130,28 @@ class Cluster:
         )
 
 
+def host_sizes(cluster: Cluster, hosts: Iterable[str]) -> list[int]:
+    """The devices of each of these hosts."""
+    return [cluster.host_groups[cluster.host_numbers[name]].devices_per_host for name in hosts]
+
+
+def is_racked(accelerator: Accelerator | None) -> bool:
+    """Whether its interconnect usually joins several hosts, as in an NVL72 rack."""
+    return accelerator is not None and accelerator.domain_devices > accelerator.devices_per_host
+
+
 def standard_group(
     accelerator: Accelerator, names: tuple[str, ...], devices_per_host: int, site: str = ""
 ) -> HostGroup:
     """Hosts wired as this accelerator usually is."""
-    racked = accelerator.domain_devices > accelerator.devices_per_host
+    rack = even_domain(accelerator.domain_devices, len(names), devices_per_host) if is_racked(accelerator) else None
     return HostGroup(
         names=names,
         accelerator=accelerator,
         devices_per_host=devices_per_host,
         interconnect=Link(INTERCONNECT_LATENCY, accelerator.interconnect_bandwidth),
         network=Link(NETWORK_LATENCY, accelerator.network_bandwidth),
-        domain_devices=even_domain(accelerator.domain_devices, len(names), devices_per_host)
-        if racked
-        else devices_per_host,
+        domain_devices=rack or devices_per_host,
         site=site,
     )
 

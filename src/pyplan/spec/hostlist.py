@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import groupby, product
 
 from pyplan.errors import InputError, quoted
@@ -56,7 +56,17 @@ def compress_hosts(names: Iterable[str]) -> str:
     return ",".join(entries)
 
 
+def numbered_hosts(count: int, first: int = 0) -> tuple[str, ...]:
+    """The names of hosts that the user only counted: `host0`, `host1` and so on."""
+    return tuple(f"host{number}" for number in range(first, first + count))
+
+
+def are_numbered_hosts(names: Sequence[str]) -> bool:
+    return tuple(names) == numbered_hosts(len(names))
+
+
 def _parted(name: str) -> tuple[str, str, str | None]:
+    """What comes before its last number, that number, and what follows it: None if there is no number."""
     match = re.fullmatch(rf"(.*?)([0-9]{{1,{_MAX_DIGITS}}})([^0-9]*)", name)
     return (match[1], match[2], match[3]) if match else (name, "", None)
 

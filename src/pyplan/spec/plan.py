@@ -1,10 +1,9 @@
-"""A plan: all that an explanation, a page or an export needs. Times are seconds, and sizes bytes."""
+"""A plan, its inputs and its ranking: all that an explanation, a page or an export needs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
-from pyplan.errors import InputError, quoted
+from pyplan.errors import InputError
 from pyplan.spec.checks import require_whole, require_within
 from pyplan.spec.cluster import Cluster
 from pyplan.spec.display import Drawn
@@ -13,11 +12,10 @@ from pyplan.spec.hardware import GIB
 from pyplan.spec.job import Job
 from pyplan.spec.layout import Layout
 from pyplan.spec.model import Model
-from pyplan.spec.ranks import Coordinates, coordinates, device_mesh, groups
+from pyplan.spec.plan_parts import Confidence, PipelineRank, PipelineSchedule, PlacementSummary, StepTime
+from pyplan.spec.ranks import Coordinates, check_split, coordinates, device_mesh, groups, hosts_in_use
 from pyplan.spec.space import Space
 
-# Of every file that pyplan stores.
-FORMAT_VERSION = 1
 DEFAULT_TOP = 5  # Plans in a ranking.
 USUAL_MARGIN = -1.0  # Stands for the framework's own.
 
@@ -39,97 +37,6 @@ class Inputs:
         if self.margin == USUAL_MARGIN:
             object.__setattr__(self, "margin", FRAMEWORKS[self.job.framework].margin)
         require_within("margin", self.margin, 0, 1)
-
-
-@dataclass(frozen=True, kw_only=True)
-class StepTime:
-    """Where a step goes on the busiest rank. The items sum to the step; communication counts where it is not hidden."""
-
-    matmul: float
-    attention: float
-    memory_bound: float
-    recomputation: float
-    launch: float
-    tensor_parallel: float
-    context_parallel: float
-    expert_parallel: float
-    sharding: float
-    bubble: float
-    gradient_sync: float
-    optimizer: float
-
-    def items(self) -> dict[str, float]:
-        return {item.name: getattr(self, item.name) for item in fields(self)}
-
-
-@dataclass(frozen=True, kw_only=True)
-class RankMemory:
-    """One device at its peak."""
-
-    weights: float
-    gradients: float
-    optimizer: float
-    activations: float
-    logits: float
-    buffers: float
-    allocator: float
-    runtime: float
-
-    def items(self) -> dict[str, float]:
-        return {item.name: getattr(self, item.name) for item in fields(self)}
-
-    @property
-    def peak(self) -> float:
-        return sum(self.items().values())
-
-
-@dataclass(frozen=True, kw_only=True)
-class PipelineRank:
-    """The fullest device among those that hold the same stages."""
-
-    accelerator: str
-    parameters: int
-    memory: RankMemory
-    capacity: float
-    # How its replicas average their gradients: round a "ring", or as a "butterfly" among their hosts.
-    all_reduce: str = "ring"
-    shares: tuple[float, ...] = ()  # Of the gradient, per host of a butterfly.
-    gain_over_equal_shares: float = 1.0
-
-
-@dataclass(frozen=True, kw_only=True)
-class PipelineSchedule:
-    """The order that some replicas run, and the slowest one's costs: per stage, or per boundary after a stage."""
-
-    replicas: tuple[int, ...]
-    microbatches: int
-    orders: tuple[str, ...]  # Per pipeline rank, such as "F0 F1 B0 W0", or "0F0 4F0" where it has several stages.
-    forward: tuple[float, ...]
-    backward_input: tuple[float, ...]
-    backward_weights: tuple[float, ...]
-    latency: tuple[float, ...]
-    transfer: tuple[float, ...]
-    makespan: float
-    lower_bound: float
-
-
-@dataclass(frozen=True, kw_only=True)
-class Confidence:
-    """Errors on published runs that the model was not fitted to, as shares: the median, and the 90th percentile."""
-
-    time_error: float
-    time_error_high: float
-    memory_error: float
-    memory_error_high: float
-    warnings: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True, kw_only=True)
-class PlacementSummary:
-    """How much the order of the hosts matters, where their links differ."""
-
-    given_order_seconds: float | None  # None where the given order does not fit.
-    history: tuple[float, ...] = ()  # The step after each improvement.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -238,25 +145,12 @@ class Ranking(Drawn):
         return max(self.best.step_seconds / self.lower_bound - 1, 0.0)
 
 
-def check_split(layers_per_stage: Sequence[int], layout: Layout, layers: int) -> None:
-    """Each layer is in exactly one stage. Only the embedding's and the loss's stages may have none."""
-    if len(layers_per_stage) != layout.stages:
-        raise InputError(f"layers_per_stage: has {len(layers_per_stage)} values, but pp * vpp is {layout.stages}.")
-    for stage, count in enumerate(layers_per_stage):
-        require_whole(f"layers_per_stage[{stage}]", count, least=int(0 < stage < layout.stages - 1))
-    if sum(layers_per_stage) != layers:
-        raise InputError(f"layers_per_stage: sums to {sum(layers_per_stage)}, but the model has {layers} layers.")
+def numbered_plan(ranking: Ranking, number: int) -> Plan:
+    """The plan that `--plan` names, counted from 1."""
+    if not 1 <= number <= len(ranking.plans):
+        raise InputError(f"--plan: {number} is not between 1 and {len(ranking.plans)}, the plans that it holds.")
+    return ranking.plans[number - 1]
 
 
-def hosts_in_use(hosts: Sequence[str], layout: Layout, cluster: Cluster) -> Sequence[str]:
-    """The first of `hosts` that together have the layout's devices."""
-    if unknown := [name for name in hosts if name not in cluster.host_numbers]:
-        raise InputError(f"hosts: {quoted(unknown[0])} is not in the cluster.")
-    if len(set(hosts)) < len(hosts):
-        raise InputError("hosts: a host is listed twice.")
-    devices = 0
-    for count, name in enumerate(hosts, 1):
-        devices += cluster.host_groups[cluster.host_numbers[name]].devices_per_host
-        if devices >= layout.devices:
-            return hosts[:count]
-    raise InputError(f"hosts: dp * tp * pp * cp is {layout.devices}, but they have {devices} devices.")
+def slowest_schedule(plan: Plan) -> PipelineSchedule:
+    return max(plan.schedules, key=lambda schedule: schedule.makespan)

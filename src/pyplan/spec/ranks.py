@@ -1,13 +1,13 @@
-"""Where each rank of a layout stands, and with whom it talks."""
+"""Where each rank of a layout stands, which layers it runs, and with whom it talks."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pyplan.errors import InputError
+from pyplan.errors import InputError, quoted
 from pyplan.spec.checks import require_choice, require_whole
-from pyplan.spec.cluster import Cluster
+from pyplan.spec.cluster import Cluster, host_sizes
 from pyplan.spec.layout import Layout
 
 
@@ -37,14 +37,39 @@ def grid(layout: Layout, *, experts: bool = False) -> dict[str, int]:
     return {"pp": layout.pp, "expert_dp": copies, "ep": layout.ep, "expert_tp": layout.expert_tp}
 
 
+def check_split(layers_per_stage: Sequence[int], layout: Layout, layers: int) -> None:
+    """Each layer is in exactly one stage. Only the embedding's and the loss's stages may have none."""
+    if len(layers_per_stage) != layout.stages:
+        raise InputError(f"layers_per_stage: has {len(layers_per_stage)} values, but pp * vpp is {layout.stages}.")
+    for stage, count in enumerate(layers_per_stage):
+        require_whole(f"layers_per_stage[{stage}]", count, least=int(0 < stage < layout.stages - 1))
+    if sum(layers_per_stage) != layers:
+        raise InputError(f"layers_per_stage: sums to {sum(layers_per_stage)}, but the model has {layers} layers.")
+
+
+def hosts_in_use(hosts: Sequence[str], layout: Layout, cluster: Cluster) -> Sequence[str]:
+    """The first of `hosts` that together have the layout's devices."""
+    if unknown := [name for name in hosts if name not in cluster.host_numbers]:
+        raise InputError(f"hosts: {quoted(unknown[0])} is not in the cluster.")
+    if len(set(hosts)) < len(hosts):
+        raise InputError("hosts: a host is listed twice.")
+    devices = 0
+    for count, size in enumerate(host_sizes(cluster, hosts), 1):
+        devices += size
+        if devices >= layout.devices:
+            return hosts[:count]
+    raise InputError(f"hosts: dp * tp * pp * cp is {layout.devices}, but they have {devices} devices.")
+
+
 def ranks_per_host(hosts: Sequence[str], layout: Layout, cluster: Cluster) -> list[int]:
     """Only the last host can have devices to spare."""
-    counts = [cluster.host_groups[cluster.host_numbers[name]].devices_per_host for name in hosts]
+    counts = host_sizes(cluster, hosts)
     counts[-1] -= sum(counts) - layout.devices
     return counts
 
 
 def stage_layers(layers_per_stage: Sequence[int]) -> list[range]:
+    """The numbers of each stage's layers."""
     layers, first = [], 0
     for count in layers_per_stage:
         layers.append(range(first, first + count))

@@ -5,10 +5,9 @@ from dataclasses import asdict
 from typing import Any
 
 from pyplan.cli.views.mesh import place_json
+from pyplan.io.files import FORMAT_VERSION
 from pyplan.rlhf.result import PlacedCall, StepPlan
 from pyplan.spec.hardware import GIB
-
-FORMAT_VERSION = 1
 
 
 def step_json(plan: StepPlan) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from pyplan.cli.views.ranking import search_sentence
 from pyplan.io.results.plan_json import plain
 from pyplan.search.what_if import WhatIf
 from pyplan.spec.hardware import GIB
-from pyplan.spec.plan import Plan, Ranking
+from pyplan.spec.plan import Plan, Ranking, slowest_schedule
 
 ARITHMETIC = ("matmul", "attention")
 SHOWN_REASONS = 8
@@ -96,7 +96,7 @@ def _limits(plan: Plan) -> Iterator[str]:
         f"Arithmetic takes {arithmetic:.0%} of the step. Beside it, the most goes to "
         f"{TIME_WORDS[worst]} ({items[worst] / plan.step_seconds:.0%})."
     )
-    schedule = max(plan.schedules, key=lambda each: each.makespan)
+    schedule = slowest_schedule(plan)
     if plan.layout.pp > 1:
         busy = [0.0] * plan.layout.pp
         for rank, *seconds in zip(
@@ -125,7 +125,7 @@ def _help_table(best: Plan, what_ifs: Sequence[WhatIf]) -> RenderableType:
 
 def _bounds(ranking: Ranking) -> Iterator[tuple[str, str]]:
     yield "Search", search_sentence(ranking)
-    schedule = max(ranking.best.schedules, key=lambda each: each.makespan)
+    schedule = slowest_schedule(ranking.best)
     if ranking.best.layout.pp > 1 and schedule.lower_bound > 0:
         gap = schedule.makespan / schedule.lower_bound - 1
         yield (

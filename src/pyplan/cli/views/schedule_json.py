@@ -5,9 +5,8 @@ from dataclasses import asdict
 from typing import Any
 
 from pyplan.cli.views.schedule import Findings
+from pyplan.io.files import FORMAT_VERSION
 from pyplan.schedule import Schedule, transfers
-
-FORMAT_VERSION = 1
 
 
 def findings_json(findings: Findings) -> dict[str, Any]:

@@ -32,6 +32,7 @@ from pyplan.spec.cluster import (
     standard_group,
 )
 from pyplan.spec.hardware import Accelerator, Link
+from pyplan.spec.hostlist import numbered_hosts
 
 UNSHARED_LINKS = "Each pair of hosts gets a link's bandwidth. If all share it, write total_bandwidth."
 
@@ -113,7 +114,7 @@ def _link(entry: InterconnectEntry | None, usual_latency: float, parts: int = 1)
 
 
 def _group(entry: HostsEntry, accelerator: Accelerator, first: int) -> HostGroup:
-    names = entry.names or tuple(f"host{number}" for number in range(first, first + (entry.count or 0)))
+    names = entry.names or numbered_hosts(entry.count or 0, first)
     usual = standard_group(accelerator, names, entry.devices or accelerator.devices_per_host, entry.site or "")
     per_host = _link(entry.network_per_host, NETWORK_LATENCY, usual.devices_per_host)
     return replace(

@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 from pyplan.io.clusters.facts import Host, Measure
 from pyplan.io.clusters.survey import Survey
+from pyplan.io.files import FORMAT_VERSION
 from pyplan.io.units import parse_bytes, parse_rate, parse_seconds
 from pyplan.spec.accelerators import ACCELERATORS
+from pyplan.spec.cluster import is_racked
 from pyplan.spec.hardware import Accelerator, Link
 from pyplan.spec.hostlist import compress_hosts
 
@@ -30,7 +32,7 @@ def cluster_yaml(survey: Survey) -> str:
         ],
         "links": [_connection(pair, measure, pair[::-1] in both) for pair, measure in links],
     }
-    lines = [*(f"# Missing: {_one_line(line)}" for line in survey.missing), "format_version: 1"]
+    lines = [*(f"# Missing: {_one_line(line)}" for line in survey.missing), f"format_version: {FORMAT_VERSION}"]
     for name, entries in sections.items():
         lines += [f"{name}:", *(line for entry in entries for line in _entry(entry))] if entries else []
     if assumed := dict.fromkeys(survey.assumed):
@@ -99,16 +101,12 @@ def _hosts(names: tuple[str, ...], host: Host) -> Fields:
         "names": _text(compress_hosts(names)),
         "accelerator": _text(host.accelerator.name) if host.accelerator else _BLANK,
         "devices": str(host.devices or _BLANK),
-        "domain": str(host.domain or "") * (host.domain != host.devices or _is_racked(host)),
+        "domain": str(host.domain or "") * (host.domain != host.devices or is_racked(host.accelerator)),
         "interconnect": _link(host.interconnect, _bytes),
         "network_per_device": _link(host.network, _bits),
         "speed": repr(host.speed) * (host.speed not in (None, 1)),
         **{place: _text(getattr(host, place)) for place in ("site", "pod", "switch")},
     }
-
-
-def _is_racked(host: Host) -> bool:
-    return bool(host.accelerator and host.accelerator.domain_devices > host.accelerator.devices_per_host)
 
 
 def _connection(pair: tuple[str, str], measure: Measure, has_reverse: bool) -> Fields:

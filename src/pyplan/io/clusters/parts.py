@@ -19,6 +19,7 @@ from pyplan.io.schema import plain_key
 from pyplan.io.units import parse_count, parse_rate, parse_seconds
 from pyplan.spec.checks import require_whole, require_within
 from pyplan.spec.hardware import MAX_DEVICES_PER_HOST
+from pyplan.spec.hostlist import numbered_hosts
 
 MAX_PARTS = 4096
 _NETWORK_RATE = partial(parse_rate, bare_prefix_is_bits=True)
@@ -82,7 +83,7 @@ def _facts(source: str, first: int) -> Facts:
     if "[" in source:
         return read_hostfile(source, "cluster")
     cluster = parse_shorthand(source)
-    names = {name: f"host{first + number}" for number, name in enumerate(cluster.hosts)}
+    names = dict(zip(cluster.hosts, numbered_hosts(len(cluster.hosts), first), strict=True))
     groups = tuple(replace(group, names=tuple(map(names.__getitem__, group.names))) for group in cluster.groups)
     facts = facts_of(cluster := replace(cluster, groups=groups), source, "shorthand")
     # Its wiring is only the usual one, which other parts may know better.

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from itertools import count, islice
 
 from pyplan.errors import InputError, quoted
 from pyplan.io.accelerator_names import find_accelerator
@@ -11,6 +10,7 @@ from pyplan.io.units import parse_count
 from pyplan.spec.checks import require_whole
 from pyplan.spec.cluster import MAX_DEVICES, Cluster, HostGroup, standard_group
 from pyplan.spec.hardware import Accelerator
+from pyplan.spec.hostlist import numbered_hosts
 
 _NUMBER = r"(\d[\d,_]*k?)"
 _TIMES = r"\s*[x\u00d7*]\s*"
@@ -31,7 +31,6 @@ def parse_shorthand(text: str) -> Cluster:
     """Hosts are named `host0`, `host1` and so on. An accelerator's name alone is one host of it."""
     if len(text) > MAX_SHORTHAND_LENGTH:
         raise InputError(f"cluster: {quoted(text)} is too long for a shorthand.")
-    names = (f"host{number}" for number in count())
     groups: list[HostGroup] = []
     assumptions: list[str] = []
     try:
@@ -40,7 +39,9 @@ def parse_shorthand(text: str) -> Cluster:
         for accelerator, devices, per_host, assumed in terms:
             whole, rest = divmod(devices, per_host)
             sizes = [(hosts, size) for hosts, size in ((whole, per_host), (1, rest)) if hosts * size]
-            groups += [standard_group(accelerator, tuple(islice(names, hosts)), size) for hosts, size in sizes]
+            for hosts, size in sizes:
+                first = sum(len(group.names) for group in groups)
+                groups.append(standard_group(accelerator, numbered_hosts(hosts, first), size))
             assumptions += filter(
                 None, (assumed, usual_wiring(groups[-len(sizes)], several=len(terms) > 1 or devices > per_host))
             )

@@ -6,7 +6,7 @@ from typing import Any
 from pyplan.io.clusters.collectives import add_measured_links
 from pyplan.io.clusters.facts import Facts, Host, Wiring
 from pyplan.io.clusters.survey import Survey, brief_hosts, names_by_kind
-from pyplan.spec.cluster import INTERCONNECT_LATENCY, NETWORK_LATENCY, standard_group
+from pyplan.spec.cluster import INTERCONNECT_LATENCY, NETWORK_LATENCY, is_racked, standard_group
 from pyplan.spec.hardware import Accelerator, Link
 
 # One NVLink, each way. Blackwell's are twice as fast.
@@ -57,7 +57,7 @@ def _chosen(survey: Survey, sheets: tuple[Accelerator, ...], wiring: Wiring | No
 
 def _wired(survey: Survey, host: Host, wiring: Wiring) -> Host:
     sheet = host.accelerator
-    if sheet and sheet.domain_devices > sheet.devices_per_host:  # The matrix does not show the rest of a rack.
+    if is_racked(sheet):  # The matrix does not show the rest of a rack.
         return host
     if wiring.domain > 1:
         fast = sheet and sheet.family in ("blackwell", "nvl72")
@@ -76,7 +76,7 @@ def _wired(survey: Survey, host: Host, wiring: Wiring) -> Host:
 
 def _add_usual(survey: Survey, hints: Mapping[str, Any]) -> None:
     kinds = names_by_kind(survey.hosts)
-    if any(h.accelerator and h.accelerator.domain_devices > h.accelerator.devices_per_host for h in kinds):
+    if any(is_racked(host.accelerator) for host in kinds):
         # A rack's domain is a run of hosts, so they must stand together.
         survey.hosts = {name: host for host, names in kinds.items() for name in names}
     for host, names in kinds.items():

@@ -7,6 +7,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from pyplan.errors import quoted, suggestion
 from pyplan.io.document import Document
+from pyplan.io.files import FORMAT_VERSION
 from pyplan.io.schema import first_fault, plain_key
 from pyplan.io.versions import check_version
 from pyplan.spec.model import Model
@@ -31,7 +32,7 @@ def parse_model(document: Document, name: str) -> Model:
 
 def model_yaml(model: Model) -> str:
     """The fields that differ from Llama's."""
-    lines = ["format_version: 1"]
+    lines = [f"format_version: {FORMAT_VERSION}"]
     for field in fields(model):
         value = getattr(model, field.name)
         if field.name == "assumptions" and value:

@@ -7,9 +7,8 @@ from typing import Any
 
 from pyplan.errors import InputError
 from pyplan.io.document import Document
-from pyplan.io.files import PathLike, read_text, write_text
+from pyplan.io.files import FORMAT_VERSION, PathLike, read_text, write_text
 from pyplan.io.versions import check_version
-from pyplan.spec.plan import FORMAT_VERSION
 
 HEADER = {"format_version": FORMAT_VERSION, "kind": "sweep journal"}
 

@@ -4,8 +4,8 @@ import json
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from pyplan.io.files import PathLike, write_text
-from pyplan.spec.plan import FORMAT_VERSION, Plan, Ranking
+from pyplan.io.files import FORMAT_VERSION, PathLike, write_text
+from pyplan.spec.plan import Plan, Ranking
 
 # Written for other programs to read. pyplan derives them again.
 DERIVED_OF_PLAN = (

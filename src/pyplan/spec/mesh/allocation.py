@@ -6,9 +6,9 @@ from typing import Any
 
 from pyplan.errors import InputError, quoted
 from pyplan.spec.checks import require_whole
-from pyplan.spec.mesh import DeviceMesh
-from pyplan.spec.mesh_dict import entry
-from pyplan.spec.mesh_strategy import ParallelStrategy
+from pyplan.spec.mesh.areal_dict import entry
+from pyplan.spec.mesh.device_mesh import DeviceMesh
+from pyplan.spec.mesh.strategy import ParallelStrategy
 
 _KEYS = {"tp": "tensor_parallel_size", "pp": "pipeline_parallel_size", "dp": "data_parallel_size"}
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from pyplan.errors import InputError, quoted
 from pyplan.spec.checks import require_whole
 from pyplan.spec.hardware import MAX_DEVICES_PER_HOST
-from pyplan.spec.hostlist import MAX_HOSTS, compress_hosts, expand_hosts
+from pyplan.spec.hostlist import MAX_HOSTS, compress_hosts, expand_hosts, numbered_hosts
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Grid:
     @classmethod
     def numbered(cls, hosts: int, devices_per_host: int) -> "Grid":
         require_whole("hosts", hosts, most=MAX_HOSTS)
-        return cls(tuple(f"host{number}" for number in range(hosts)), devices_per_host)
+        return cls(numbered_hosts(hosts), devices_per_host)
 
     @cached_property
     def numbers(self) -> dict[str, int]:

@@ -8,9 +8,9 @@ from pyplan.errors import InputError, quoted
 from pyplan.spec.checks import require_whole
 from pyplan.spec.cluster import Cluster
 from pyplan.spec.hostlist import compress_hosts, expand_hosts
-from pyplan.spec.mesh_dict import read_mesh_dict, write_mesh_dict
-from pyplan.spec.mesh_grid import Grid
-from pyplan.spec.mesh_strategy import ParallelStrategy, strategy_sizes
+from pyplan.spec.mesh.areal_dict import read_mesh_dict, write_mesh_dict
+from pyplan.spec.mesh.grid import Grid
+from pyplan.spec.mesh.strategy import ParallelStrategy, strategy_sizes
 
 MIN_DEVICES = 4
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from pyplan.errors import InputError, quoted
 from pyplan.spec.checks import require_whole
-from pyplan.spec.hostlist import compress_hosts, expand_hosts
-from pyplan.spec.mesh_grid import Grid
+from pyplan.spec.hostlist import are_numbered_hosts, compress_hosts, expand_hosts
+from pyplan.spec.mesh.grid import Grid
 
 
 def entry(data: object, key: str, within: str) -> Any:
@@ -22,7 +22,7 @@ def write_mesh_dict(grid: Grid, start: int, size: int) -> dict[str, Any]:
     width, marks = grid.devices_per_host, [0] * start + [1] * size + [0] * (grid.devices - start - size)
     mapping = [marks[first : first + width] for first in range(0, len(marks), width)]
     data = {"n_nodes": len(grid.hosts), "n_gpus_per_node": width, "mapping": mapping}
-    if all(host == f"host{number}" for number, host in enumerate(grid.hosts)):
+    if are_numbered_hosts(grid.hosts):
         return data
     return data | {"global_mesh_name": compress_hosts(grid.hosts), "name": grid.name_of(start, size)}
 

@@ -1,10 +1,10 @@
 """The ways to split a mesh into pipeline, tensor and data parallelism."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pyplan.spec.checks import require_whole
+from pyplan.spec.integers import divisors
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,9 +34,8 @@ def strategy_sizes(size: int, devices_per_host: int) -> Iterator[tuple[int, int,
     def in_one_host(count: int) -> bool:
         return devices_per_host % count == 0 or (size < devices_per_host and count.bit_count() == 1)
 
-    small = [factor for factor in range(1, math.isqrt(size) + 1) if size % factor == 0]
-    divisors = sorted({*small, *(size // factor for factor in small)})
-    tensors = [count for count in divisors if in_one_host(count)]
-    for stage in reversed(divisors):
+    factors = divisors(size)
+    tensors = [count for count in factors if in_one_host(count)]
+    for stage in reversed(factors):
         if in_one_host(stage) or stage % devices_per_host == 0:
             yield from ((size // stage, tp, stage // tp) for tp in tensors if stage % tp == 0)

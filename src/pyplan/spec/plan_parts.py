@@ -1,0 +1,95 @@
+"""What a plan says of its time, its ranks and its schedules. Times are seconds, and sizes bytes."""
+
+from dataclasses import dataclass, fields
+
+
+@dataclass(frozen=True)
+class _Breakdown:
+    def items(self) -> dict[str, float]:
+        """Each field's value, by its name."""
+        return {item.name: getattr(self, item.name) for item in fields(self)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepTime(_Breakdown):
+    """Where a step goes on the busiest rank. The items sum to the step; communication counts where it is not hidden."""
+
+    matmul: float
+    attention: float
+    memory_bound: float
+    recomputation: float
+    launch: float
+    tensor_parallel: float
+    context_parallel: float
+    expert_parallel: float
+    sharding: float
+    bubble: float
+    gradient_sync: float
+    optimizer: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankMemory(_Breakdown):
+    """One device at its peak."""
+
+    weights: float
+    gradients: float
+    optimizer: float
+    activations: float
+    logits: float
+    buffers: float
+    allocator: float
+    runtime: float
+
+    @property
+    def peak(self) -> float:
+        return sum(self.items().values())
+
+
+@dataclass(frozen=True, kw_only=True)
+class PipelineRank:
+    """The fullest device among those that hold the same stages."""
+
+    accelerator: str
+    parameters: int
+    memory: RankMemory
+    capacity: float
+    # How its replicas average their gradients: round a "ring", or as a "butterfly" among their hosts.
+    all_reduce: str = "ring"
+    shares: tuple[float, ...] = ()  # Of the gradient, per host of a butterfly.
+    gain_over_equal_shares: float = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class PipelineSchedule:
+    """The order that some replicas run, and the slowest one's costs: per stage, or per boundary after a stage."""
+
+    replicas: tuple[int, ...]
+    microbatches: int
+    orders: tuple[str, ...]  # Per pipeline rank, such as "F0 F1 B0 W0", or "0F0 4F0" where it has several stages.
+    forward: tuple[float, ...]
+    backward_input: tuple[float, ...]
+    backward_weights: tuple[float, ...]
+    latency: tuple[float, ...]
+    transfer: tuple[float, ...]
+    makespan: float
+    lower_bound: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Confidence:
+    """Errors on published runs that the model was not fitted to, as shares: the median, and the 90th percentile."""
+
+    time_error: float
+    time_error_high: float
+    memory_error: float
+    memory_error_high: float
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlacementSummary:
+    """How much the order of the hosts matters, where their links differ."""
+
+    given_order_seconds: float | None  # None where the given order does not fit.
+    history: tuple[float, ...] = ()  # The step after each improvement.
