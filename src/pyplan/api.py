@@ -26,7 +26,7 @@ from pyplan.spec.plan import DEFAULT_TOP, USUAL_MARGIN, Inputs, Plan, Ranking
 from pyplan.spec.space import DIMENSIONS, Space
 
 if TYPE_CHECKING:
-    from pyplan.report.page import Block, Page
+    from pyplan.report.blocks import Block, Page
     from pyplan.rlhf.result import StepPlan
 
 SOFTWARE = tuple(field.name for field in fields(Job) if field.name not in ("seq_len", "global_batch"))
@@ -181,8 +181,8 @@ def report_page(result: Plan | Ranking | PathLike, number: int = 1, *, whole: bo
     from pyplan.io.document import read_document
     from pyplan.io.results.kinds import command_of, result_of
     from pyplan.io.results.plan_file import parse_ranking
-    from pyplan.report.plan_page import plan_page
-    from pyplan.report.results import RESULTS
+    from pyplan.report.pages.plan import plan_page
+    from pyplan.report.pages.stored_results import RESULTS
 
     if isinstance(result, Plan):
         return plan_page(result, None, _launch(result, ""), whole=whole)
@@ -207,7 +207,7 @@ def report_page(result: Plan | Ranking | PathLike, number: int = 1, *, whole: bo
 def _launch(plan: Plan, planned_for: str) -> "list[Block]":
     """The command of the launcher that was planned for, or else of the first that can run the plan."""
     from pyplan.export.launch import EXPORTERS, launch_command
-    from pyplan.report.page import Code, Facts
+    from pyplan.report.blocks import Code, Facts
 
     reasons = []
     for launcher in [planned_for] if planned_for else EXPORTERS:

@@ -11,22 +11,14 @@ from hypothesis import strategies as st
 
 import pyplan
 from pyplan.api import report_page
+from pyplan.report.blocks import Box, Line
 from pyplan.report.events import trace_json
-from pyplan.report.links import link_map
-from pyplan.report.page import Box, Line
-from pyplan.report.plots import on_frontier
+from pyplan.report.figures.links import link_map
+from pyplan.report.figures.plots import on_frontier
+from pyplan.report.figures.timeline import BAR
 from pyplan.report.replay import plan_events
-from pyplan.report.timeline import BAR
-from pyplan.report.wording import number
 from pyplan.schedule import Pipeline, schedule
 from tests.jobs import DENSE, cluster
-
-
-@pytest.mark.parametrize(
-    ("value", "text"), [(0, "0"), (0.012345, "0.0123"), (9.996, "10.0"), (12345.6, "12,346"), (1e-9, "1e-09")]
-)
-def test_numbers_keep_three_digits(value, text):
-    assert number(value) == text
 
 
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)), max_size=8))

@@ -1,8 +1,8 @@
 """Results that draw themselves in a notebook."""
 
-from pyplan.report.plan_page import plan_page
+from pyplan.report.pages.plan import plan_page
+from pyplan.report.pages.schedule import schedule_page
 from pyplan.report.render import html
-from pyplan.report.schedule_page import schedule_page
 from pyplan.schedule import Schedule
 from pyplan.spec.plan import Plan, Ranking
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from pyplan.report.bars import bars, bars_table
+from pyplan.report.blocks import Block
 from pyplan.report.events import Events
-from pyplan.report.page import Block
+from pyplan.report.figures.bars import bars, bars_table
 from pyplan.schedule import Schedule
 from pyplan.schedule.operations import KINDS as LETTERS
 from pyplan.schedule.operations import stage_prefixes

@@ -8,8 +8,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pyplan.errors import InputError, quoted, suggestion
-from pyplan.report.axes import LETTER_WIDTH
-from pyplan.report.page import HATCHED, Figure, Line, Page
+from pyplan.report.blocks import HATCHED, Figure, Line, Page
+from pyplan.report.figures.axes import LETTER_WIDTH
 
 SVG_WIDTH = 900
 # What XML and UTF-8 cannot hold.

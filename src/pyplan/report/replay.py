@@ -8,11 +8,11 @@ import numpy as np
 from pyplan.errors import InputError
 from pyplan.report.events import Events
 from pyplan.report.pipeline import schedule_events
-from pyplan.report.wording import several
 from pyplan.schedule import Pipeline
 from pyplan.schedule.operations import KINDS, Operations, operations_of, parse_orders
 from pyplan.schedule.result import timed
 from pyplan.spec.plan import Plan
+from pyplan.spec.wording import counted
 
 
 def plan_events(plan: Plan, index: int) -> Events:
@@ -32,7 +32,7 @@ def plan_events(plan: Plan, index: int) -> Events:
     after = {"gradient sync": (done, synced), "optimizer": (synced, synced + plan.time.optimizer)}
     count = len(stored.replicas)
     which = f"replica {stored.replicas[0]}" if count == 1 else f"the slowest of {count:,} replicas"
-    title = f"{which}, with {several(stored.microbatches, 'micro-batch')}"
+    title = f"{which}, with {counted(stored.microbatches, 'micro-batch')}"
     return schedule_events(schedule, title, "s", {name: times for name, times in after.items() if times[1] > times[0]})
 
 

@@ -6,9 +6,9 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from pyplan.cli.terminal import WIDTH, show, table
-from pyplan.cli.views.figures import counted, duration
 from pyplan.rlhf.result import PlacedCall, StepPlan
 from pyplan.spec.hardware import GIB
+from pyplan.spec.wording import counted, duration
 
 _BASELINES = {"all_devices": "Everything on all devices", "split": "The best split of generation from the rest"}
 

@@ -7,7 +7,7 @@ from rich.console import RenderableType
 
 from pyplan.balance.group import Group
 from pyplan.cli.terminal import table
-from pyplan.cli.views.figures import counted
+from pyplan.spec.wording import counted
 
 MAX_ROWS = 32
 

@@ -8,13 +8,13 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from pyplan.cli.terminal import table
-from pyplan.cli.views.figures import counted
 from pyplan.cli.views.plan import labelled
 from pyplan.io.clusters.facts import Host, Measure
 from pyplan.io.clusters.survey import Survey, brief_hosts
 from pyplan.spec.accelerators import ACCELERATORS
 from pyplan.spec.hardware import GIB, Link
 from pyplan.spec.hostlist import compress_hosts
+from pyplan.spec.wording import bit_rate, counted
 
 SHOWN = 16
 
@@ -107,7 +107,7 @@ def _group_line(names: tuple[str, ...], host: Host) -> str:
 
 
 def _rate(link: Link) -> str:
-    return f"{link.bandwidth * 8e-9:.4g} Gb/s a device{f', {_time(link.latency)}, measured' * link.measured}"
+    return f"{bit_rate(link.bandwidth)} a device{f', {_time(link.latency)}, measured' * link.measured}"
 
 
 def _time(seconds: float) -> str:
@@ -116,14 +116,14 @@ def _time(seconds: float) -> str:
 
 def _measure(measure: Measure) -> str:
     latency = "?" if measure.latency is None else _time(measure.latency)
-    rate = f"{measure.bandwidth * 8e-9:.4g}" if measure.bandwidth else "?"
-    return f"{latency} one way, {rate} Gb/s{' for all hosts together' * measure.shared}"
+    rate = bit_rate(measure.bandwidth) if measure.bandwidth else "? Gb/s"
+    return f"{latency} one way, {rate}{' for all hosts together' * measure.shared}"
 
 
 def _tier_lines(survey: Survey) -> Iterator[str]:
     for site in survey.sites.values():
         tiers = {"switches": site.across_switches, "pods": site.across_pods}
         words = [f"across {name} {_rate(link)}" for name, link in tiers.items() if link]
-        words += [f"uplink {site.uplink_bandwidth * 8e-9:.4g} Gb/s"] if site.uplink_bandwidth else []
+        words += [f"uplink {bit_rate(site.uplink_bandwidth)}"] if site.uplink_bandwidth else []
         if words:
             yield f"{site.name}: {'; '.join(words)}"

@@ -9,12 +9,12 @@ from rich.console import RenderableType
 from pyplan.cli.own_plan import Comparison
 from pyplan.cli.terminal import table
 from pyplan.cli.views.estimate import estimate_view
-from pyplan.cli.views.figures import runs_of
 from pyplan.cli.views.plan import labelled, plans_table
 from pyplan.export.deepspeed import deepspeed_config
 from pyplan.export.megatron import layout_flags
 from pyplan.io.results.plan_json import plan_json
 from pyplan.spec.plan import Plan
+from pyplan.spec.wording import runs_of
 
 # A smaller gain is well within the cost model's error.
 _WORTHWHILE = 1.01

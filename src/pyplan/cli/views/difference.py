@@ -7,12 +7,12 @@ from typing import Any
 from rich.console import RenderableType
 
 from pyplan.cli.terminal import table
-from pyplan.cli.views.figures import counted, duration, rounded, runs_of
 from pyplan.cli.views.plan import caveats, labelled, plans_table
 from pyplan.io.results.plan_json import plan_json
 from pyplan.spec.hardware import GIB
 from pyplan.spec.hostlist import compress_hosts
 from pyplan.spec.plan import Plan
+from pyplan.spec.wording import bit_rate, counted, duration, number, runs_of
 
 TIME_WORDS = {
     "matmul": "matrix products",
@@ -69,7 +69,7 @@ def difference_view(first: Plan, second: Plan, labels: tuple[str, str]) -> list[
     tables = [
         plans_table(plans, labels),
         table(("Setting", *labels), settings, left=(0, 1, 2)) if settings else "They have the same settings.",
-        table(("Seconds", *labels, "change"), [(w, rounded(a), rounded(b), f"{b - a:+.3f}") for w, a, b in times]),
+        table(("Seconds", *labels, "change"), [(w, number(a), number(b), f"{b - a:+.3f}") for w, a, b in times]),
         table(
             ("GiB on the fullest rank", *labels),
             [(name, *(f"{m[name] / GIB:.1f}" for m in fullest)) for name in fullest[0]],
@@ -109,7 +109,7 @@ def _settings(plan: Plan) -> Iterator[tuple[str, Any]]:
             ", ".join(value.name if name == "accelerator" else f"{value.bandwidth / 1e9:g} GB/s" for value in values),
         )
     for each in inputs.cluster.site_links:
-        yield f"{each.source} to {each.target}", f"{each.link.latency * 1e3:g} ms, {each.link.bandwidth * 8e-9:g} Gb/s"
+        yield f"{each.source} to {each.target}", f"{each.link.latency * 1e3:g} ms, {bit_rate(each.link.bandwidth)}"
     yield from asdict(plan.layout).items()
     yield "microbatches", plan.microbatches
     yield "layers_per_stage", runs_of(plan.layers_per_stage)

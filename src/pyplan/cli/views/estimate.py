@@ -6,10 +6,10 @@ from rich.console import RenderableType
 from rich.table import Table
 
 from pyplan.cli.terminal import table
-from pyplan.cli.views.figures import rounded
 from pyplan.cli.views.plan import caveats, details, heading, labelled, plans_table
 from pyplan.spec.hardware import GIB
 from pyplan.spec.plan import Plan
+from pyplan.spec.wording import number
 
 SHOWN_RANKS = 8
 
@@ -36,7 +36,7 @@ def time_table(plan: Plan) -> Table:
         for name, seconds in plan.time.items().items()
         if seconds > 5e-4 * plan.step_seconds
     ]
-    rows = [(name, rounded(seconds), f"{seconds / plan.step_seconds:.1%}") for name, seconds in items]
+    rows = [(name, number(seconds), f"{seconds / plan.step_seconds:.1%}") for name, seconds in items]
     return table(("Time on the busiest rank", "seconds", "share"), rows)
 
 

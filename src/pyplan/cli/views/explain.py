@@ -9,13 +9,13 @@ from rich.text import Text
 from pyplan.cli.terminal import table
 from pyplan.cli.views.difference import TIME_WORDS, why_slower
 from pyplan.cli.views.estimate import time_table
-from pyplan.cli.views.figures import duration, rounded
 from pyplan.cli.views.plan import caveats, details, heading, labelled, plans_table
 from pyplan.cli.views.ranking import search_sentence
 from pyplan.io.results.plan_json import plain
 from pyplan.search.what_if import WhatIf
 from pyplan.spec.hardware import GIB
 from pyplan.spec.plan import Plan, Ranking, slowest_schedule
+from pyplan.spec.wording import duration, number
 
 ARITHMETIC = ("matmul", "attention")
 SHOWN_REASONS = 8
@@ -114,7 +114,7 @@ def _help_table(best: Plan, what_ifs: Sequence[WhatIf]) -> RenderableType:
     rows = [
         (
             each.change,
-            rounded(each.plan.step_seconds),
+            number(each.plan.step_seconds),
             f"{each.plan.step_seconds / best.step_seconds - 1:+.1%}",
             "same" if each.plan.layout == best.layout else str(each.plan.layout),
         )

@@ -9,10 +9,10 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from pyplan.cli.terminal import WIDTH
-from pyplan.cli.views.figures import counted
 from pyplan.cli.views.plan import labelled
 from pyplan.export.bundle import Bundle
 from pyplan.spec.plan import Plan
+from pyplan.spec.wording import counted
 
 
 def export_view(

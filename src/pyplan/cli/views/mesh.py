@@ -7,8 +7,8 @@ from typing import Any
 from rich.console import RenderableType
 
 from pyplan.cli.terminal import table
-from pyplan.cli.views.figures import counted
 from pyplan.spec.mesh import DeviceMesh
+from pyplan.spec.wording import counted
 
 
 def place_json(mesh: DeviceMesh) -> dict[str, Any]:

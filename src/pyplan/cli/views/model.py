@@ -8,12 +8,12 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from pyplan.cli.terminal import table
-from pyplan.cli.views.figures import amount, counted
 from pyplan.cli.views.plan import labelled
 from pyplan.cost.parameters import total_parameters
 from pyplan.io.models.huggingface.architectures import ARCHITECTURES, SAME_AS
 from pyplan.spec.catalogue import MODELS
 from pyplan.spec.model import Model
+from pyplan.spec.wording import amount, counted
 
 
 def model_json(model: Model) -> dict[str, Any]:

@@ -11,10 +11,10 @@ import numpy as np
 from rich.console import RenderableType
 
 from pyplan.cli.terminal import WIDTH, table
-from pyplan.cli.views.figures import counted
 from pyplan.io.cases.placement import PlacementCase
 from pyplan.placement import Link, Placement
-from pyplan.report.links import LinkMap, link_map
+from pyplan.report.figures.links import LinkMap, link_map
+from pyplan.spec.wording import bit_rate, counted, number, span
 
 _MAX_ROWS = 24
 _MAX_SITES_IN_ROW = 4
@@ -110,7 +110,7 @@ def _improvements(placement: Placement) -> list[tuple[int, float]]:
 
 
 def _seconds(seconds: float) -> str:
-    return f"{seconds:,.0f} s" if seconds >= 1000 else f"{seconds:#.4g} s" if seconds else "0 s"
+    return f"{number(seconds, digits=4)} s"
 
 
 def _some(devices: Sequence[int]) -> str:
@@ -129,7 +129,7 @@ def _link_text(link: Link | None, labels: Sequence[str]) -> str:
     if link is None:
         return ""
     source, target = (f"{end} ({labels[end]})" if labels else f"{end}" for end in (link.source, link.target))
-    return f"{source} to {target}\n{link.latency * 1e3:.4g} ms, {link.bandwidth * 8 / 1e9:.4g} Gb/s, stage {link.stage}"
+    return f"{source} to {target}\n{link.latency * 1e3:.4g} ms, {bit_rate(link.bandwidth)}, stage {link.stage}"
 
 
 def _shortened(rows: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
@@ -146,8 +146,7 @@ def _grid_by_site(placement: Placement, labels: Sequence[str]) -> RenderableType
         text = ", ".join(f"{name} ({count:,})" for name, count in shown)
         text += f" and {len(ranked) - len(shown):,} more" * (len(ranked) > len(shown))
         onward = placement.boundaries[stages[0] : stages[-1] + 1]
-        span = f"{stages[0]}-{stages[-1]}" if len(stages) > 1 else f"{stages[0]}"
-        rows.append((span, text, _seconds(sum(onward)) if onward else ""))
+        rows.append((span(stages[0], stages[-1]), text, _seconds(sum(onward)) if onward else ""))
     return table(("Stages", "Replicas by site", "Sending on"), _shortened(rows), left=(0, 1))
 
 
@@ -175,7 +174,7 @@ def _rank_map(placement: Placement, numbering: str) -> Iterator[str]:
     starts = range(0, len(devices), per_line)
     for start in starts[: _MAX_ROWS if len(starts) <= _MAX_ROWS else 4]:
         line = devices[start : start + per_line]
-        span = f"{start}-{start + len(line) - 1}:"
-        yield f"{span:>{2 * width + 3}} " + " ".join(f"{device:>{width}}" for device in line)
+        ranks = f"{start}-{start + len(line) - 1}:"
+        yield f"{ranks:>{2 * width + 3}} " + " ".join(f"{device:>{width}}" for device in line)
     if len(starts) > _MAX_ROWS:
         yield f"  ... --json lists all {len(devices):,} ranks, and the whole grid."

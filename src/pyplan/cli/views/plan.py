@@ -9,54 +9,25 @@ from rich.table import Table
 from rich.text import Text
 
 from pyplan.cli.terminal import table
-from pyplan.cli.views.figures import amount, counted, duration, rounded, runs_of
 from pyplan.cost.parameters import total_parameters
+from pyplan.report.phrases import UNEQUAL_SHARES_GAIN, error_phrase, hardware_phrase, job_phrase, layout_phrase
 from pyplan.spec.cluster import HostGroup
 from pyplan.spec.plan import Inputs, Plan
+from pyplan.spec.wording import amount, counted, duration, number, runs_of
 
 SHOWN_RANKS = 16
 SHOWN_RUNS = 8
 
 
 def heading(inputs: Inputs) -> list[RenderableType]:
-    model, cluster, job = inputs.model, inputs.cluster, inputs.job
-    kinds: Counter[str] = Counter()
-    for group in cluster.groups:
-        kinds[group.accelerator.name] += group.devices
-    devices = " + ".join(f"{count:,} x {name}" for name, count in kinds.items())
-    sites = f" in {len(cluster.site_names)} sites" * (len(cluster.site_names) > 1)
-    return [
-        Text(f"{model.name} ({amount(total_parameters(model))} parameters) on {devices}{sites}", style="bold"),
-        f"{counted(job.global_batch, 'sequence')} of {job.seq_len:,} tokens a step; "
-        f"{job.precision}, {job.framework}, {job.attention} attention",
-    ]
+    model = f"{inputs.model.name} ({amount(total_parameters(inputs.model))} parameters)"
+    return [Text(f"{model} on {hardware_phrase(inputs.cluster)}", style="bold"), job_phrase(inputs.job)]
 
 
 def plans_table(plans: Sequence[Plan], labels: Sequence[str] | None = None) -> Table:
-    sizes = [
-        "dp",
-        "tp",
-        "pp",
-        *(name for name in ("cp", "ep") if any(getattr(plan.layout, name) > 1 for plan in plans)),
-    ]
-    rows = [
-        [
-            labels[index] if labels else str(index + 1),
-            *(str(getattr(plan.layout, name)) for name in (*sizes, "micro_batch")),
-            str(plan.layout.zero_stage) + "h" * (plan.layout.zero_group > 0),
-            {"none": "-", "selective": "sel", "full": "all"}.get(
-                plan.layout.recompute, str(plan.layout.recompute_layers)
-            ),
-            {"interleaved": f"1f1b x{plan.layout.vpp}", "zero-bubble": "zb"}.get(
-                plan.layout.schedule, plan.layout.schedule
-            ),
-            rounded(plan.step_seconds),
-            amount(plan.tokens_per_second),
-            f"{plan.mfu:.1%}",
-            f"{rounded(plan.peak_gib)}/{rounded(plan.capacity_gib)}",
-        ]
-        for index, plan in enumerate(plans)
-    ]
+    sizes = ["dp", "tp", "pp"]
+    sizes += [name for name in ("cp", "ep") if any(getattr(plan.layout, name) > 1 for plan in plans)]
+    rows = [[labels[index] if labels else str(index + 1), *_cells(plan, sizes)] for index, plan in enumerate(plans)]
     headers = ["#", *sizes, "mb", "ZeRO", "rec", "schedule", "step s", "tok/s", "MFU", "GiB"]
     return table(headers, rows, left=(0, headers.index("schedule")), tight=True)
 
@@ -64,10 +35,7 @@ def plans_table(plans: Sequence[Plan], labels: Sequence[str] | None = None) -> T
 def details(plan: Plan) -> Iterator[tuple[str, str]]:
     """A label and a sentence for each choice that the table has no column for."""
     layout = plan.layout
-    extras = [", sequence parallel"] * layout.sequence_parallel + [f", shards of {layout.zero_group}"] * (
-        layout.zero_group > 0
-    )
-    yield "Layout", f"{layout.described()}{''.join(extras)}"
+    yield "Layout", layout_phrase(layout)
     if layout.stages > 1:
         yield "Layers", runs_of(plan.layers_per_stage)
     shares = "; ".join(f"{s.microbatches:,} on {counted(len(s.replicas), 'replica')}" for s in plan.schedules)
@@ -79,7 +47,11 @@ def details(plan: Plan) -> Iterator[tuple[str, str]]:
     yield "Schedule", f"{layout.schedule}, {batches}; {plan.time.bubble / plan.step_seconds:.1%} bubble"
     if butterflies := [rank for rank in plan.ranks if rank.all_reduce == "butterfly"]:
         gain = max(rank.gain_over_equal_shares for rank in butterflies)
-        how = f"in shares up to {gain:.2f} times as fast as equal ones" if gain > 1.005 else "in equal shares"
+        how = (
+            f"in shares up to {gain:.2f} times as fast as equal ones"
+            if gain > UNEQUAL_SHARES_GAIN
+            else "in equal shares"
+        )
         where = f"{len(butterflies)} of {counted(layout.pp, 'pipeline rank')}"
         yield "Gradients", f"averaged peer to peer on {where}, {how}; --for keeps to rings"
     if plan.placement:
@@ -97,13 +69,8 @@ def details(plan: Plan) -> Iterator[tuple[str, str]]:
 
 
 def caveats(plan: Plan) -> Iterator[tuple[str, str]]:
-    errors = plan.confidence
-    yield (
-        "Error",
-        f"time typically {errors.time_error:.0%}, and over {errors.time_error_high:.0%} in one run of ten; "
-        f"memory {errors.memory_error:.0%} and {errors.memory_error_high:.0%}",
-    )
-    yield from (("Warning", warning) for warning in errors.warnings)
+    yield "Error", error_phrase(plan.confidence)
+    yield from (("Warning", warning) for warning in plan.confidence.warnings)
     yield from (("Assumed", assumption) for assumption in plan.inputs.cluster.assumptions)
 
 
@@ -115,6 +82,20 @@ def labelled(lines: Sequence[tuple[str, str]]) -> Table:
         for index, (_, text) in enumerate(group):
             grid.add_row("" if index else label, text)
     return grid
+
+
+def _cells(plan: Plan, sizes: Sequence[str]) -> list[str]:
+    layout = plan.layout
+    return [
+        *(str(getattr(layout, name)) for name in (*sizes, "micro_batch")),
+        str(layout.zero_stage) + "h" * (layout.zero_group > 0),
+        {"none": "-", "selective": "sel", "full": "all"}.get(layout.recompute, str(layout.recompute_layers)),
+        {"interleaved": f"1f1b x{layout.vpp}", "zero-bubble": "zb"}.get(layout.schedule, layout.schedule),
+        number(plan.step_seconds),
+        amount(plan.tokens_per_second),
+        f"{plan.mfu:.1%}",
+        f"{number(plan.peak_gib)}/{number(plan.capacity_gib)}",
+    ]
 
 
 def _hosts_by_rank(plan: Plan) -> Iterator[tuple[str, str]]:
@@ -135,7 +116,7 @@ def _hosts_by_rank(plan: Plan) -> Iterator[tuple[str, str]]:
         first = last + 1
     lines = []
     for places, group_of_ranks in groupby(enumerate(ranks), key=lambda entry: entry[1]):
-        numbers = [number for number, _ in group_of_ranks]
+        numbers = [rank for rank, _ in group_of_ranks]
         span = f"rank {numbers[0]}" if len(numbers) == 1 else f"ranks {numbers[0]}-{numbers[-1]}"
         counts = [f"{count} x {place}" if count > 1 else place for place, count in Counter(places).items()]
         lines.append(f"pipeline {span}: {', '.join(counts[:SHOWN_RUNS])}{', ...' * (len(counts) > SHOWN_RUNS)}")

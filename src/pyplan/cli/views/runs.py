@@ -6,13 +6,13 @@ from typing import Any
 from rich.console import RenderableType
 
 from pyplan.cli.terminal import table
-from pyplan.cli.views.figures import counted, rounded
 from pyplan.cost.accuracy import MEMORY_ERRORS, TIME_ERRORS
 from pyplan.cost.constants import shipped_calibration, value_of
 from pyplan.errors import PyplanError
 from pyplan.io.runs import RunRow
 from pyplan.search.estimate import assess_run
 from pyplan.spec.hardware import GIB
+from pyplan.spec.wording import counted, number
 
 Prediction = dict[str, Any]
 FIGURES = ("step_seconds", "peak_allocated_gib", "peak_reserved_gib")
@@ -53,7 +53,7 @@ def predictions_view(rows: list[RunRow], predicted: list[Prediction]) -> list[Re
     lines = [
         (
             said["id"],
-            f"{rounded(said['step_seconds'])} ±{said['time_error']:.0%}",
+            f"{number(said['step_seconds'])} ±{said['time_error']:.0%}",
             *(f"{said[name]:.1f}" for name in FIGURES[1:]),
             "yes" if said["fits"] else "no",
         )

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from rich.console import RenderableType
 
 from pyplan.cli.terminal import WIDTH, table
-from pyplan.cli.views.figures import counted
 from pyplan.cli.views.timeline import shown_ranks, timeline
 from pyplan.schedule import Schedule, transfers
 from pyplan.schedule.curve import CurvePoint
+from pyplan.spec.wording import counted
 
 _BAR_WIDTH = 24
 
@@ -44,8 +44,8 @@ def _figure(value: float) -> str:
 def _summary(schedule: Schedule) -> Iterator[str]:
     pipeline = schedule.pipeline
     yield (
-        f"{counted(pipeline.stages, 'stage', 'stages')} on {counted(pipeline.ranks, 'rank', 'ranks')}, "
-        f"{counted(pipeline.microbatches, 'micro-batch', 'micro-batches')}"
+        f"{counted(pipeline.stages, 'stage')} on {counted(pipeline.ranks, 'rank')}, "
+        f"{counted(pipeline.microbatches, 'micro-batch')}"
         f"{'' if pipeline.delays.any() else ', no delays'}; family {schedule.family}."
     )
     yield f"Makespan {_figure(schedule.makespan)}, span {_figure(schedule.span)}, bubble {schedule.bubble:.1%}."

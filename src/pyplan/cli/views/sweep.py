@@ -5,7 +5,7 @@ from typing import Any
 from rich.console import RenderableType
 
 from pyplan.cli.terminal import table
-from pyplan.cli.views.figures import amount, counted, rounded
+from pyplan.spec.wording import amount, counted, number
 from pyplan.sweep.jobs import LABELS
 
 SHOWN_ROWS = 30
@@ -19,7 +19,7 @@ def sweep_view(rows: list[dict[str, Any]]) -> list[RenderableType]:
         layout = "x".join(str(row[name]) for name in ("dp", "tp", "pp", "cp"))
         return [
             layout,
-            f"{rounded(row['step_seconds'])} ±{row['time_error']:.0%}",
+            f"{number(row['step_seconds'])} ±{row['time_error']:.0%}",
             amount(row["tokens_per_second"]),
             f"{row['mfu']:.0%}",
         ]

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from pyplan.api import token_count
-from pyplan.cli.views.figures import amount, counted, duration
 from pyplan.errors import InputError
 from pyplan.io.amounts import parsed
 from pyplan.io.units import parse_number
 from pyplan.search.deadline import DAY, steps_for
 from pyplan.spec.plan import Plan
+from pyplan.spec.wording import amount, counted, duration
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from pyplan.spec.checks import require_whole
 from pyplan.spec.cluster import MAX_DEVICES, Cluster, HostGroup, standard_group
 from pyplan.spec.hardware import Accelerator
 from pyplan.spec.hostlist import numbered_hosts
+from pyplan.spec.wording import bit_rate
 
 _NUMBER = r"(\d[\d,_]*k?)"
 _TIMES = r"\s*[x\u00d7*]\s*"
@@ -55,7 +56,7 @@ def usual_wiring(group: HostGroup, *, several: bool) -> str:
     joined = f"{group.interconnect.bandwidth / 1e9:g} GB/s between devices"
     if group.domain_devices > group.devices_per_host:
         joined += f" in domains of {group.domain_devices}"
-    network = f", {group.network.bandwidth * 8 / 1e9:g} Gb/s of network per device" * several
+    network = f", {bit_rate(group.network.bandwidth)} of network per device" * several
     return f"{group.accelerator.name} hosts: {group.devices_per_host} devices, {joined}{network}."
 
 

@@ -8,6 +8,7 @@ from pyplan.io.clusters.facts import Facts, Host, Wiring
 from pyplan.io.clusters.survey import Survey, brief_hosts, names_by_kind
 from pyplan.spec.cluster import INTERCONNECT_LATENCY, NETWORK_LATENCY, is_racked, standard_group
 from pyplan.spec.hardware import Accelerator, Link
+from pyplan.spec.wording import bit_rate
 
 # One NVLink, each way. Blackwell's are twice as fast.
 _NVLINK_RATE = 25e9
@@ -92,7 +93,7 @@ def _add_usual(survey: Survey, hints: Mapping[str, Any]) -> None:
             domain = host.domain or usual.domain_devices
             taken = [f"{usual.interconnect.bandwidth / 1e9:g} GB/s between devices"] * (not host.interconnect)
             taken += [f"domains of {domain} devices"] * (not host.domain and domain > host.devices)
-            taken += [f"{network.bandwidth * 8e-9:g} Gb/s of network per device"] * (not host.network)
+            taken += [f"{bit_rate(network.bandwidth)} of network per device"] * (not host.network)
             survey.assumed += [f"{host.accelerator.name} hosts: {', '.join(taken)}."] if taken else []
             links = {"interconnect": host.interconnect or usual.interconnect, "network": host.network or network}
             host = host._replace(domain=domain, interconnect=links["interconnect"], network=links["network"])

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from pyplan.report.axes import AXIS_HEIGHT, Scale, margin_for, x_axis
-from pyplan.report.page import Dot, Figure, Line, Mark, Text
-from pyplan.report.wording import number
+from pyplan.report.blocks import Dot, Figure, Line, Mark, Text
+from pyplan.report.figures.axes import AXIS_HEIGHT, Scale, margin_for, x_axis
+from pyplan.spec.wording import number
 
 TOP, BOTTOM = 26, 226
 MAX_STEPS = 200

@@ -2,17 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain, groupby
+from itertools import chain
 
 from pyplan.errors import InputError, quoted
-from pyplan.report.page import Block, Facts, Page, Table
+from pyplan.report.blocks import Block, Facts, Page, Table
+from pyplan.report.figures.plots import frontier, on_frontier, staircase
+from pyplan.report.figures.timeline import timelines
+from pyplan.report.pages.plan_sections import all_reduce, memory, placement, step_time
+from pyplan.report.phrases import error_phrase, hardware_phrase, job_phrase, layout_phrase
 from pyplan.report.pipeline import rank_breakdown
-from pyplan.report.plan_figures import all_reduce, memory, placement, step_time
-from pyplan.report.plots import frontier, on_frontier, staircase
 from pyplan.report.replay import plan_events
-from pyplan.report.timeline import timelines
-from pyplan.report.wording import number, several, timed
 from pyplan.spec.plan import Plan, Ranking
+from pyplan.spec.wording import counted, duration, number, runs_of
 
 MAX_PLANS = 200
 MAX_NOTES = 12
@@ -21,7 +22,7 @@ MAX_NOTES = 12
 def plan_page(plan: Plan, ranking: Ranking | None = None, launch: Sequence[Block] = (), *, whole: bool = False) -> Page:
     """The timeline is the slowest replicas'. A trace needs the `whole` of the schedules."""
     _check_drawable(plan, ranking)
-    inputs, job = plan.inputs, plan.inputs.job
+    inputs = plan.inputs
     slowest_first = sorted(range(len(plan.schedules)), key=lambda index: -plan.schedules[index].makespan)
     events = [plan_events(plan, index) for index in (slowest_first if whole else slowest_first[:1])]
     caption = f"The {plan.layout.schedule} schedule on {events[0].title}."
@@ -35,15 +36,8 @@ def plan_page(plan: Plan, ranking: Ranking | None = None, launch: Sequence[Block
         "Search": list(_search(plan, ranking)),
         "All-reduce": all_reduce(plan),
     }
-    devices: Counter[str] = Counter()
-    for group in inputs.cluster.groups:
-        devices[group.accelerator.name] += group.devices
-    hardware = " + ".join(f"{count:,} \N{MULTIPLICATION SIGN} {name}" for name, count in devices.items())
-    sites = len(inputs.cluster.site_names)
-    title = f"{inputs.model.name} on {hardware}" + f" in {sites} sites" * (sites > 1)
-    batch = f"{several(job.global_batch, 'sequence')} of {job.seq_len:,} tokens a step"
-    subtitle = f"{plan.layout}; {batch}; {job.precision}, {job.framework}, {job.attention} attention"
-    return Page(title, subtitle, sections, events)
+    hardware = hardware_phrase(inputs.cluster, "\N{MULTIPLICATION SIGN}")
+    return Page(f"{inputs.model.name} on {hardware}", f"{plan.layout}; {job_phrase(inputs.job)}", sections, events)
 
 
 def _check_drawable(plan: Plan, ranking: Ranking | None) -> None:
@@ -63,7 +57,7 @@ def _check_drawable(plan: Plan, ranking: Ranking | None) -> None:
 
 
 def _headline(plan: Plan) -> Iterator[tuple[str, str]]:
-    yield "Step", timed(plan.step_seconds)
+    yield "Step", duration(plan.step_seconds)
     yield "Tokens a second", number(plan.tokens_per_second)
     yield "MFU", f"{plan.mfu:.1%}"
     yield "Peak memory" if plan.fits else "Does NOT fit", f"{number(plan.peak_gib)} of {number(plan.capacity_gib)} GiB"
@@ -74,19 +68,13 @@ def _choices(plan: Plan, ranking: Ranking | None) -> Iterator[tuple[str, str]]:
     layout, errors = plan.layout, plan.confidence
     if ranking and len(ranking.plans) > 1:
         yield "Plan", f"{ranking.plans.index(plan) + 1} of {len(ranking.plans)}"
-    sharded = f", shards of {layout.zero_group}" * (layout.zero_group > 0)
-    yield "Layout", layout.described() + ", sequence parallel" * layout.sequence_parallel + sharded
-    runs = [(layers, len(list(run))) for layers, run in groupby(plan.layers_per_stage)]
-    yield (
-        "Layers per stage",
-        ", ".join(f"{layers}" + f" (\N{MULTIPLICATION SIGN}{count})" * (count > 1) for layers, count in runs),
-    )
+    yield "Layout", layout_phrase(layout)
+    yield "Layers per stage", runs_of(plan.layers_per_stage)
     counts = sorted({schedule.microbatches for schedule in plan.schedules})
-    batches = f"{counts[0]:,} to " * (len(counts) > 1) + several(counts[-1], "micro-batch")
-    yield "Schedule", f"{layout.schedule}, {batches} of {several(layout.micro_batch, 'sequence')}"
-    yield "Devices", f"{layout.devices:,} of {plan.inputs.cluster.devices:,}, on {several(len(plan.hosts), 'host')}"
-    time = f"time typically {errors.time_error:.0%}, and over {errors.time_error_high:.0%} in one run of ten"
-    yield "Error", f"{time}; memory {errors.memory_error:.0%} and {errors.memory_error_high:.0%}"
+    batches = f"{counts[0]:,} to " * (len(counts) > 1) + counted(counts[-1], "micro-batch")
+    yield "Schedule", f"{layout.schedule}, {batches} of {counted(layout.micro_batch, 'sequence')}"
+    yield "Devices", f"{layout.devices:,} of {plan.inputs.cluster.devices:,}, on {counted(len(plan.hosts), 'host')}"
+    yield "Error", error_phrase(errors)
     notes = {"Note": ranking.notes if ranking else (), "Warning": errors.warnings}
     for label, lines in (notes | {"Assumed": plan.inputs.cluster.assumptions}).items():
         yield from ((label, line) for line in lines[:MAX_NOTES])
@@ -116,8 +104,8 @@ def _ranked(shown: Plan, ranking: Ranking) -> list[Block]:
 def _search(plan: Plan, ranking: Ranking | None) -> Iterator[Block]:
     if ranking and (ranking.history or ranking.rejected):
         ending = "No layout that was left could be faster." if ranking.complete else "The budget ran out first."
-        bound = f"Plan 1 is {ranking.gap:.1%} above the lower bound of {timed(ranking.lower_bound)}."
-        yield f"{bound} The search simulated {several(ranking.simulated, 'layout')}. {ending}"
+        bound = f"Plan 1 is {ranking.gap:.1%} above the lower bound of {duration(ranking.lower_bound)}."
+        yield f"{bound} The search simulated {counted(ranking.simulated, 'layout')}. {ending}"
         if ranking.history:
             axes = "layouts simulated", "seconds a step"
             yield staircase(

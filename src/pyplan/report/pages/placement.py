@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pyplan.report.bars import bars
-from pyplan.report.heat_map import heat_map
-from pyplan.report.links import LinkMap
-from pyplan.report.page import Block, Facts, Page
-from pyplan.report.plots import staircase
-from pyplan.report.stored import Amount, Index
-from pyplan.report.wording import number, several, timed
+from pyplan.report.blocks import Block, Facts, Page
+from pyplan.report.figures.bars import bars
+from pyplan.report.figures.heat_map import heat_map
+from pyplan.report.figures.links import LinkMap
+from pyplan.report.figures.plots import staircase
+from pyplan.report.pages.stored_numbers import Amount, Index
 from pyplan.spec.checks import require_whole
+from pyplan.spec.wording import counted, duration, number
 
 
 @dataclass(frozen=True)
@@ -56,14 +56,14 @@ class PlacementResult:
 
     def page(self) -> Page:
         require_whole("grid: the number of stages", len(self.grid))
-        bound = timed(self.lower_bound) + ", reached" * self.optimal
-        headline = [("Communication a step", timed(self.cost)), ("Lower bound", bound)]
+        bound = duration(self.lower_bound) + ", reached" * self.optimal
+        headline = [("Communication a step", duration(self.cost)), ("Lower bound", bound)]
         parts = (
             ("Data parallel", self.data_parallel, self.data_parallel_link),
             ("Pipeline", self.pipeline, self.pipeline_link),
         )
-        facts = [(name, f"{timed(seconds)}, {link}") for name, seconds, link in parts if link]
-        facts += [("Left out", several(len(self.spares), "device"))] * bool(self.spares)
+        facts = [(name, f"{duration(seconds)}, {link}") for name, seconds, link in parts if link]
+        facts += [("Left out", counted(len(self.spares), "device"))] * bool(self.spares)
         points, axes = [(point.candidate, point.cost) for point in self.history], ("candidates", "seconds a step")
         sections: dict[str, Sequence[Block]] = {
             "Summary": [Facts(headline, tiles=True), Facts(facts)],
@@ -73,7 +73,7 @@ class PlacementResult:
             if points
             else [],
         }
-        shape = f"{several(len(self.grid), 'stage')} of {several(len(self.grid[0]), 'replica')}"
+        shape = f"{counted(len(self.grid), 'stage')} of {counted(len(self.grid[0]), 'replica')}"
         each = f", each of {self.tensor_parallel} tensor-parallel devices" * (self.tensor_parallel > 1)
         return Page(f"Placement: {self.name}" if self.name else "Placement", shape + each, sections)
 

@@ -7,15 +7,16 @@ from itertools import pairwise
 import numpy as np
 
 from pyplan.kernels.arrays import Ints
-from pyplan.report.bars import bars, bars_table
-from pyplan.report.heat_map import heat_map
-from pyplan.report.links import MAX_GROUPS, link_map
-from pyplan.report.page import Block, Figure
-from pyplan.report.wording import number, several, timed
+from pyplan.report.blocks import Block, Figure
+from pyplan.report.figures.bars import bars, bars_table
+from pyplan.report.figures.heat_map import heat_map
+from pyplan.report.figures.links import MAX_GROUPS, link_map
+from pyplan.report.phrases import UNEQUAL_SHARES_GAIN
 from pyplan.search.setting import Setting
 from pyplan.spec.cluster import Cluster, host_sizes
 from pyplan.spec.hardware import GIB
 from pyplan.spec.plan import Plan
+from pyplan.spec.wording import counted, duration, number
 
 MAX_SHARE_FIGURES = 8
 
@@ -62,7 +63,7 @@ def placement(plan: Plan) -> list[Block]:
     if (given := plan.placement.given_order_seconds) is None:
         return ["The hosts in their given order would not fit.", figure]
     ratio = f"{given / plan.step_seconds:.2f} times as long"
-    return [f"With the hosts in their given order, a step takes {timed(given)}, which is {ratio}.", figure]
+    return [f"With the hosts in their given order, a step takes {duration(given)}, which is {ratio}.", figure]
 
 
 def all_reduce(plan: Plan) -> list[Block]:
@@ -72,16 +73,16 @@ def all_reduce(plan: Plan) -> list[Block]:
     alike = defaultdict(list)
     for index, rank in enumerate(plan.ranks):
         if rank.shares:
-            alike[rank.gain_over_equal_shares > 1.005].append(index)
+            alike[rank.gain_over_equal_shares > UNEQUAL_SHARES_GAIN].append(index)
     ways = {
         "round a ring in equal shares": layout.pp - len(alike[True]) - len(alike[False]),
         "peer to peer in equal shares": len(alike[False]),
         "peer to peer in shares that suit their links": len(alike[True]),
     }
-    how = ", and ".join(f"{way} on {several(count, 'pipeline rank')}" for way, count in ways.items() if count)
-    hidden = f", and {timed(plan.hidden_seconds)} more hide behind the backward" * (plan.hidden_seconds > 0)
+    how = ", and ".join(f"{way} on {counted(count, 'pipeline rank')}" for way, count in ways.items() if count)
+    hidden = f", and {duration(plan.hidden_seconds)} more hide behind the backward" * (plan.hidden_seconds > 0)
     blocks: list[Block] = [
-        f"Replicas average gradients {how}. The step waits {timed(plan.time.gradient_sync)}{hidden}."
+        f"Replicas average gradients {how}. The step waits {duration(plan.time.gradient_sync)}{hidden}."
     ]
     for place, index in enumerate(alike[True][:MAX_SHARE_FIGURES] or alike[False][:1]):
         rank = plan.ranks[index]

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from pyplan.report.axes import AXIS_HEIGHT, Scale, margin_for, row_label, sample_note, shown_rows, x_axis
-from pyplan.report.page import TONES, Box, Figure, Line, Mark, Table, Text
-from pyplan.report.wording import number
+from pyplan.report.blocks import TONES, Box, Figure, Line, Mark, Table, Text
+from pyplan.report.figures.axes import AXIS_HEIGHT, Scale, margin_for, row_label, sample_note, shown_rows, x_axis
+from pyplan.spec.wording import number
 
 ROW = 22
 BAR = 16

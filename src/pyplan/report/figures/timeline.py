@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from pyplan.kernels.arrays import Ints
-from pyplan.report.axes import AXIS_HEIGHT, Scale, margin_for, row_label, sample_note, shown_rows, x_axis
+from pyplan.report.blocks import Box, Figure, Line, Mark, Text
 from pyplan.report.events import Events
-from pyplan.report.page import Box, Figure, Line, Mark, Text
-from pyplan.report.wording import number, timed
+from pyplan.report.figures.axes import AXIS_HEIGHT, Scale, margin_for, row_label, sample_note, shown_rows, x_axis
+from pyplan.spec.wording import number
 
 ROW = 26
 BAR = 22
@@ -41,7 +41,7 @@ def _close_up(events: Events) -> Figure:
     ends = [events.end[own[BOXES_IN_CLOSE_UP]] for own in later.values() if len(own) > BOXES_IN_CLOSE_UP]
     window = Scale(since, float(np.median(ends) if ends else events.end.max()))
     inside = {lane: own[events.start[own] <= window.high] for lane, own in later.items()}
-    caption = f"From {number(since)} to {timed(window.high, events.unit)}." + sample_note(len(lanes), len(events.lanes))
+    caption = f"From {number(since)} to {_timed(window.high, events)}." + sample_note(len(lanes), len(events.lanes))
     return replace(_figure(events, inside, window, "A close-up", caption, summed=False), name="close-up")
 
 
@@ -63,10 +63,15 @@ def _boxes(events: Events, own: Ints, scale: Scale, top: float) -> Iterator[Mark
         start, end = float(events.start[index]), float(events.end[index])
         x = max(scale.share(start), 0)
         width = min(scale.share(end), 1) - x
-        yield Box(x, top, width, BAR, style, f"{name}: {timed(end - start, events.unit)} from {number(start)}")
+        yield Box(x, top, width, BAR, style, f"{name}: {_timed(end - start, events)} from {number(start)}")
         if label := _label(name, width / LETTER_ON_WIDE):
             wide = " wide" * (width < LETTER_ON_NARROW * len(label))
             yield Text(x + width / 2, top + BAR / 2, label, f"middle inside on-{style}{wide}")
+
+
+def _timed(value: float, events: Events) -> str:
+    """In the unit of the axis."""
+    return f"{number(value)} {events.unit}".strip()
 
 
 def _label(name: str, letters: float) -> str:

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 from itertools import groupby
 
-from pyplan.report.axes import LETTER_WIDTH, margin_for, row_label, sample_note, shown_rows
-from pyplan.report.links import LinkMap
-from pyplan.report.page import Box, Dot, Figure, Mark, Text
-from pyplan.report.wording import clipped, number, several, span
+from pyplan.report.blocks import Box, Dot, Figure, Mark, Text
+from pyplan.report.figures.axes import LETTER_WIDTH, margin_for, row_label, sample_note, shown_rows
+from pyplan.report.figures.links import LinkMap
+from pyplan.spec.wording import clipped, counted, number, span
 
 STAGE_ROW, LINK_ROW, HEADING = 20, 36, 30
 LEVELS = 5
@@ -46,7 +46,7 @@ def _stage_row(links: LinkMap, label: str, row: tuple[int, ...], top: float) -> 
     yield row_label(top + STAGE_ROW / 2, label)
     width = 1 / len(row)
     for index, devices in enumerate(row):
-        tip = f"{label}: {several(devices, 'device')} in {links.names[index]}" if devices else ""
+        tip = f"{label}: {counted(devices, 'device')} in {links.names[index]}" if devices else ""
         yield Box(index * width, top, width, STAGE_ROW, "tone0 cell" if devices else "idle cell", tip)
         if devices:
             wide = " wide" * (len(row) * len(str(devices)) > 4 * FITS_A_PHONE)

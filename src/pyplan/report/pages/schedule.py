@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pyplan.errors import InputError, PyplanError
-from pyplan.report.bars import bars
-from pyplan.report.page import Block, Facts, Page, Table
+from pyplan.report.blocks import Block, Facts, Page, Table
+from pyplan.report.figures.bars import bars
+from pyplan.report.figures.plots import staircase
+from pyplan.report.figures.timeline import timelines
+from pyplan.report.pages.stored_numbers import Amount
 from pyplan.report.pipeline import rank_breakdown, schedule_events
-from pyplan.report.plots import staircase
-from pyplan.report.stored import Amount
-from pyplan.report.timeline import timelines
-from pyplan.report.wording import number, several
 from pyplan.schedule import Pipeline, Schedule, simulate
+from pyplan.spec.wording import counted, number
 
 
 @dataclass(frozen=True)
@@ -97,6 +97,6 @@ def schedule_page(schedule: Schedule) -> Page:
         "Time": [*timelines(events, "The schedule", "Times are in the case's own unit."), *rank_breakdown(events)],
         "Memory": [bars("memory", "Peak memory", "memory", events.lanes, {"peak": peaks}, limits=limits, keep=fullest)],
     }
-    shape = f"{several(pipeline.stages, 'stage')} on {several(pipeline.ranks, 'rank')}"
-    subtitle = f"{shape}, {several(pipeline.microbatches, 'micro-batch')}"
+    shape = f"{counted(pipeline.stages, 'stage')} on {counted(pipeline.ranks, 'rank')}"
+    subtitle = f"{shape}, {counted(pipeline.microbatches, 'micro-batch')}"
     return Page(f"Pipeline schedule: {schedule.family}", subtitle, sections, [events])

@@ -6,15 +6,15 @@ from typing import Literal
 
 import numpy as np
 
-from pyplan.report.bars import bars
+from pyplan.report.blocks import Block, Code, Facts, Page, Table
 from pyplan.report.events import Events
-from pyplan.report.page import Block, Code, Facts, Page, Table
-from pyplan.report.stored import Amount, Index
-from pyplan.report.timeline import timelines
-from pyplan.report.wording import number, several, span, timed
+from pyplan.report.figures.bars import bars
+from pyplan.report.figures.timeline import timelines
+from pyplan.report.pages.stored_numbers import Amount, Index
 from pyplan.spec.checks import require_whole
 from pyplan.spec.layout import Layout
 from pyplan.spec.plan_parts import Confidence
+from pyplan.spec.wording import counted, duration, number, span
 
 KINDS = {
     "generate": ("tone0", "generate"),
@@ -84,7 +84,7 @@ class AllocationResult:
 
     def page(self) -> Page:
         events = self._events()
-        headline = [("Step", timed(self.step_seconds)), ("Lower bound", timed(self.lower_bound_seconds))]
+        headline = [("Step", duration(self.step_seconds)), ("Lower bound", duration(self.lower_bound_seconds))]
         headline.append(("Peak memory", f"{number(max(band.peak_gib for band in self.memory))} GiB"))
         rows = [
             [
@@ -106,7 +106,7 @@ class AllocationResult:
             "Time": [*timelines(events, "One step", "A row is the devices that run the same calls."), self._against()],
             "Memory": [bars("memory", "Memory of each device", "GiB", events.lanes, parts, limits=limits)],
         }
-        subtitle = f"{several(len(self.calls), 'call')} on {several(self.cluster.size, 'device')}"
+        subtitle = f"{counted(len(self.calls), 'call')} on {counted(self.cluster.size, 'device')}"
         return Page(f"RLHF step: {self.algorithm}", subtitle, sections, [events])
 
     def _events(self) -> Events:

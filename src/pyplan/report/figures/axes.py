@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from pyplan.report.page import Line, Mark, Text
-from pyplan.report.wording import clipped
+from pyplan.report.blocks import Line, Mark, Text
+from pyplan.spec.wording import clipped
 
 MAX_ROWS = 24
 AXIS_HEIGHT = 40

@@ -1,7 +1,7 @@
 """The results that have a page, other than plans, by the command that prints them."""
 
-from pyplan.report.allocation_page import AllocationResult
-from pyplan.report.placement_page import PlacementResult
-from pyplan.report.schedule_page import ScheduleResult
+from pyplan.report.pages.allocation import AllocationResult
+from pyplan.report.pages.placement import PlacementResult
+from pyplan.report.pages.schedule import ScheduleResult
 
 RESULTS = {"place": PlacementResult, "schedule": ScheduleResult, "allocate": AllocationResult}

@@ -1,0 +1,1 @@
+"""One page for each kind of result: which figures, tables and sentences it has, and in what order."""
