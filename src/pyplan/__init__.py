@@ -12,7 +12,11 @@ from pyplan.errors import InfeasibleError, InputError, PyplanError
 from pyplan.spec.display import Drawn
 
 if TYPE_CHECKING:
-    from pyplan.api import allocate, estimate, export, load, plan, report, save
+    from pyplan.api.allocation import allocate
+    from pyplan.api.exporting import export
+    from pyplan.api.planning import estimate, plan
+    from pyplan.api.reporting import report
+    from pyplan.api.storage import load, save
     from pyplan.balance import load_balance_peers
     from pyplan.io.clusters import load_cluster
     from pyplan.io.models import load_model
@@ -48,7 +52,11 @@ __all__ = [
 ]
 
 _MODULES = {
-    "api": ("allocate", "estimate", "export", "load", "plan", "report", "save"),
+    "api.allocation": ("allocate",),
+    "api.exporting": ("export",),
+    "api.planning": ("estimate", "plan"),
+    "api.reporting": ("report",),
+    "api.storage": ("load", "save"),
     "balance": ("load_balance_peers",),
     "io.clusters": ("load_cluster",),
     "io.models": ("load_model",),

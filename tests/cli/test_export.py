@@ -41,5 +41,5 @@ def test_bad_options_get_one_message(cli, stored):
 
 
 def test_the_subpackage_does_not_hide_the_function():
-    code = "import pyplan.export.bundle; from pyplan import api, export; assert export is api.export"
+    code = "import pyplan.export.bundle; from pyplan import export; assert export.__module__ == 'pyplan.api.exporting'"
     subprocess.run([sys.executable, "-c", code], check=True)

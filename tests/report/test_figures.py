@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pyplan
-from pyplan.api import report_page
+from pyplan.api.reporting import report_page
 from pyplan.report.blocks import Box, Line
 from pyplan.report.events import trace_json
 from pyplan.report.figures.links import link_map

@@ -33,6 +33,11 @@ def show_json(data: Any) -> None:
     print(json.dumps(data, allow_nan=False))
 
 
+def stored_in(path: str | None) -> list[str]:
+    """The last line of a command that was given a file to write."""
+    return [f"Stored in {path}."] if path else []
+
+
 def table(
     headers: Sequence[str], rows: Iterable[Sequence[RenderableType]], *, left: Sequence[int] = (0,), tight: bool = False
 ) -> Table:

@@ -3,13 +3,13 @@
 import random
 
 from pyplan.errors import InfeasibleError, Interrupted
+from pyplan.rlhf.answer import nothing_fits, step_plan
 from pyplan.rlhf.bound import least_step
 from pyplan.rlhf.branching import Branching
 from pyplan.rlhf.hardware import Floor
 from pyplan.rlhf.incumbent import Choice
 from pyplan.rlhf.neighbourhoods import around, even_parts, halves
 from pyplan.rlhf.options import Catalogue
-from pyplan.rlhf.report import nothing_fits, step_plan
 from pyplan.rlhf.result import StepPlan
 from pyplan.rlhf.timeline import Order, orders_of
 from pyplan.rlhf.workflow import Workflow

@@ -45,7 +45,7 @@ def command(
     """
     from json import dumps
 
-    from pyplan.api import allocate
+    from pyplan.api.allocation import allocate
     from pyplan.cli.terminal import search_and_show, show_json
     from pyplan.cli.views.allocation import print_step
     from pyplan.cli.views.allocation_json import step_json

@@ -20,8 +20,9 @@ def command(
       pyplan plan llama-3-8b 64xH100 --seq-len 8k --global-batch 512 \\
         --calibration ours.json
     """
+    from pyplan.api.runs import predictions
     from pyplan.cli.terminal import search_and_show, show, show_json
-    from pyplan.cli.views.runs import calibration_json, calibration_view, predictions
+    from pyplan.cli.views.runs import calibration_json, calibration_view
     from pyplan.cost.constants import shipped_calibration
     from pyplan.errors import InputError
     from pyplan.io.calibration_file import save_calibration

@@ -25,7 +25,7 @@ def command(
       pyplan cluster hostfile H100 network_per_device=200G
       pyplan cluster 32xH100@east 16xH100@west iperf3.json
     """
-    from pyplan.cli.terminal import show, show_json
+    from pyplan.cli.terminal import show, show_json, stored_in
     from pyplan.cli.views.cluster import sheets_json, sheets_view, survey_json, survey_view
     from pyplan.io.clusters.file_writer import cluster_yaml
     from pyplan.io.clusters.merge import survey_cluster
@@ -42,4 +42,4 @@ def command(
         write_text(output, cluster_yaml(survey))
     if as_json:
         return show_json(survey_json(survey))
-    return show(*survey_view(survey), *([f"Stored in {output}."] if output else []))
+    return show(*survey_view(survey), *stored_in(output))

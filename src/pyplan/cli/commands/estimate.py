@@ -1,8 +1,13 @@
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pyplan.cli.job_options import Output, job_arguments, with_job_options
 from pyplan.cli.options import Json
 from pyplan.cli.parameters import Argument, Option
+from pyplan.errors import InputError
+
+if TYPE_CHECKING:
+    from pyplan.api.comparison import Comparison
+    from pyplan.spec.plan import Plan
 
 
 @with_job_options
@@ -35,88 +40,77 @@ def command(
       pyplan estimate llama-3-8b 64xH100 --seq-len 8k --from ds_config.json
       pyplan estimate --runs runs.csv --json
     """
-    from pyplan import api
-    from pyplan.cli.terminal import show, show_json
-    from pyplan.cli.views.estimate import estimate_view
-    from pyplan.errors import InputError
-    from pyplan.io.amounts import parsed
-    from pyplan.io.results.plan_json import plan_json
-    from pyplan.io.units import parse_count
-    from pyplan.search.advice import changes_to_layout
-    from pyplan.search.estimate import ranking_of_one
-    from pyplan.spec.hostlist import expand_hosts
-
     job = {"MODEL": model, "CLUSTER": cluster, "--seq-len": seq_len, "--global-batch": global_batch}
     if runs is not None:
-        others = job | {
-            f"--{name.replace('_', '-')}": value for name, value in options.items() if name != "calibration"
-        }
+        others = {f"--{name.replace('_', '-')}": value for name, value in options.items() if name != "calibration"}
         others |= {"--layers-per-stage": layers_per_stage, "--hosts": hosts, "--output": output, "--from": source}
-        if given := [name for name, value in others.items() if value]:
+        if given := ["--for" if name == "--launcher" else name for name, value in (job | others).items() if value]:
             raise InputError(f"{given[0]}: does not go with --runs, whose rows describe their own jobs.")
         _show_runs(runs, options["calibration"], as_json)
         return
-    arguments = job_arguments(options, lists=False)
-    if layers_per_stage is not None:
-        arguments["layers_per_stage"] = [
-            parsed("layers_per_stage", parse_count, part) for part in layers_per_stage.split(",")
-        ]
-    if hosts is not None:
-        arguments["hosts"] = parsed("hosts", expand_hosts, hosts)
+    from pyplan.api.planning import estimate
+
+    arguments = job_arguments(options, lists=False) | _places(layers_per_stage, hosts)
     if source is None and model is not None and _names_a_script(model):
         source, model = model, None
     elif source is not None and cluster is None:
         model, cluster = None, model
     if source is not None:
+        from pyplan.api.comparison import compare
+
+        if cluster is None:
+            raise InputError("CLUSTER: is missing.")
         # A switch that is not given leaves the user's own setting alone.
         usual = {"chunked_loss": False, "tp_overlap": False, "fused_norm": True}
         overrides = {name: value for name, value in arguments.items() if usual.get(name) != value}
-        overrides |= {"seq_len": seq_len, "global_batch": global_batch}
-        _show_comparison(source, model, cluster, overrides, output, as_json)
+        found = compare(source, model, cluster, overrides | {"seq_len": seq_len, "global_batch": global_batch})
+        _present(found.own, found.launcher, found, output, as_json)
         return
     if model is None or cluster is None or seq_len is None or global_batch is None:
         raise InputError(f"{next(name for name, value in job.items() if value is None)}: is missing.")
-    plan = api.estimate(model, cluster, seq_len=seq_len, global_batch=global_batch, **arguments)
-    changes = [] if plan.fits else list(changes_to_layout(plan, arguments["launcher"]))
-    if output:
-        api.save(ranking_of_one(plan, arguments["launcher"]), output)
-    if as_json:
-        show_json(plan_json(plan) | {"changes_that_fit": changes})
-    else:
-        show(*estimate_view(plan, changes))
+    plan = estimate(model, cluster, seq_len=seq_len, global_batch=global_batch, **arguments)
+    _present(plan, arguments["launcher"], None, output, as_json)
+
+
+def _places(layers_per_stage: str | None, hosts: str | None) -> dict[str, Any]:
+    from pyplan.io.amounts import parsed
+    from pyplan.io.units import parse_count
+    from pyplan.spec.hostlist import expand_hosts
+
+    given: dict[str, Any] = {}
+    if layers_per_stage is not None:
+        given["layers_per_stage"] = [parsed("layers_per_stage", parse_count, n) for n in layers_per_stage.split(",")]
+    if hosts is not None:
+        given["hosts"] = parsed("hosts", expand_hosts, hosts)
+    return given
 
 
 def _names_a_script(word: str) -> bool:
     return " --" in word or word.lower().endswith((".sh", ".bash", ".slurm", ".sbatch"))
 
 
-def _show_comparison(
-    source: str, model: str | None, cluster: str | None, overrides: dict[str, Any], output: str | None, as_json: bool
-) -> None:
-    from pyplan import api
-    from pyplan.cli.own_plan import compare
-    from pyplan.cli.terminal import show, show_json
+def _present(plan: "Plan", launcher: str, found: "Comparison | None", output: str | None, as_json: bool) -> None:
+    from pyplan.api.storage import save
+    from pyplan.cli.terminal import show, show_json, stored_in
     from pyplan.cli.views.comparison import comparison_json, comparison_view
-    from pyplan.errors import InputError
+    from pyplan.cli.views.estimate import estimate_view
     from pyplan.io.results.plan_json import plan_json
     from pyplan.search.advice import changes_to_layout
     from pyplan.search.estimate import ranking_of_one
 
-    if cluster is None:
-        raise InputError("CLUSTER: is missing.")
-    found = compare(source, model, cluster, overrides)
-    changes = [] if found.own.fits else list(changes_to_layout(found.own, found.launcher))
+    changes = [] if plan.fits else list(changes_to_layout(plan, launcher))
     if output:
-        api.save(ranking_of_one(found.own, found.launcher), output)
+        save(ranking_of_one(plan, launcher), output)
     if as_json:
-        show_json(plan_json(found.own) | {"changes_that_fit": changes} | comparison_json(found))
+        show_json(plan_json(plan) | {"changes_that_fit": changes} | (comparison_json(found) if found else {}))
     else:
-        show(*comparison_view(found, changes))
+        show(*(comparison_view(found, changes) if found else estimate_view(plan, changes)), *stored_in(output))
 
 
 def _show_runs(path: str, calibration: str | None, as_json: bool) -> None:
+    from pyplan.api.runs import predictions
     from pyplan.cli.terminal import show, show_json
-    from pyplan.cli.views.runs import predictions, predictions_view
+    from pyplan.cli.views.runs import predictions_view
     from pyplan.io.calibration_file import load_calibration
     from pyplan.io.runs import read_runs
 

@@ -19,7 +19,7 @@ def command(
       pyplan explain plan.json --why-not tp=8,pp=4
       pyplan explain before.json after.json
     """
-    from pyplan import api
+    from pyplan.api.storage import load
     from pyplan.cli.job_options import layout_value
     from pyplan.cli.terminal import search_and_show, show, show_json
     from pyplan.cli.views.difference import difference_json, difference_view
@@ -30,7 +30,7 @@ def command(
     from pyplan.spec.checks import require_choice
     from pyplan.spec.space import DIMENSIONS
 
-    ranking = api.load(plan)
+    ranking = load(plan)
 
     def present(what_ifs: list[WhatIf]) -> None:
         if as_json:
@@ -44,7 +44,7 @@ def command(
     if other is not None and why_not is not None:
         raise InputError("why_not: give it or a second plan, not both.")
     if other is not None:
-        second, labels = api.load(other).best, ("first", "second")
+        second, labels = load(other).best, ("first", "second")
     else:
         pins = {}
         for pair in (why_not or "").replace(",", " ").split() or [""]:

@@ -26,21 +26,21 @@ def command(
       pyplan export plan.json --to megatron -o run/
       pyplan export plan.json --to deepspeed --plan 2
     """
-    from pyplan import api
+    from pyplan.api.exporting import export
+    from pyplan.api.storage import load
     from pyplan.cli.terminal import show, show_json
     from pyplan.cli.views.export import export_view, preview
     from pyplan.errors import InputError
     from pyplan.export.launch import EXPORTERS, bundle_for
     from pyplan.export.scripts import plain_command
+    from pyplan.spec.plan import numbered_plan
 
-    ranking = api.load(path)
-    if not 1 <= number <= len(ranking.plans):
-        raise InputError(f"--plan: {number} is not between 1 and {len(ranking.plans)}, the plans in {path}.")
-    plan, launcher = ranking.plans[number - 1], (ranking.space.launcher if to is None else to).strip().lower()
+    ranking = load(path)
+    plan, launcher = numbered_plan(ranking, number), (ranking.space.launcher if to is None else to).strip().lower()
     if not launcher:
         raise InputError(f"--to: is missing. Choose from {', '.join(EXPORTERS)}.")
     bundle = bundle_for(plan, launcher, ranking.space.launcher)
-    files, started = api.export(plan, launcher, output), plain_command(plan, bundle)
+    files, started = export(plan, launcher, output), plain_command(plan, bundle)
     if as_json:
         show_json({"launcher": launcher, "folder": output, "command": started, "files": files, "notes": bundle.notes})
     elif output is None:

@@ -22,7 +22,7 @@ def command(
       pyplan model config.json --json
       pyplan model model.safetensors -o model.yaml
     """
-    from pyplan.cli.terminal import show, show_json
+    from pyplan.cli.terminal import show, show_json, stored_in
     from pyplan.cli.views.model import known_json, known_view, model_json, model_view
     from pyplan.io.files import write_text
     from pyplan.io.models import load_model
@@ -38,4 +38,4 @@ def command(
         write_text(output, model_yaml(model))
     if as_json:
         return show_json(model_json(model))
-    return show(*model_view(model), *([f"Stored in {output}."] if output else []))
+    return show(*model_view(model), *stored_in(output))

@@ -36,8 +36,9 @@ def command(
       pyplan plan llama-3-8b H100 --seq-len 8k --global-batch 4M \\
         --tokens 2T --deadline 30d --price 2.5
     """
-    from pyplan import api
-    from pyplan.cli.terminal import search_and_show, show, show_json
+    from pyplan.api.planning import plan
+    from pyplan.api.storage import save
+    from pyplan.cli.terminal import search_and_show, show, show_json, stored_in
     from pyplan.cli.views.ranking import ranking_view
     from pyplan.cli.views.training import Training
     from pyplan.io.results.plan_json import ranking_json
@@ -50,10 +51,10 @@ def command(
 
     def present(ranking: Ranking) -> None:
         if output:
-            api.save(ranking, output)
+            save(ranking, output)
         if as_json:
             show_json(ranking_json(ranking) | ({"training": training.figures(ranking.best)} if training else {}))
         else:
-            show(*ranking_view(ranking, training), *([f"Stored in {output}."] if output else []))
+            show(*ranking_view(ranking, training), *stored_in(output))
 
-    search_and_show("Planning", lambda progress: api.plan(model, cluster, progress=progress, **arguments), present)
+    search_and_show("Planning", lambda progress: plan(model, cluster, progress=progress, **arguments), present)

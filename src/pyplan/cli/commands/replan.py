@@ -21,8 +21,8 @@ def command(
       pyplan replan plan.json --without host3 -o new.json
       pyplan replan plan.json --without host3 --with spare[1-2] --like host0
     """
-    from pyplan import api
-    from pyplan.cli.terminal import show, show_json
+    from pyplan.api.storage import load, save
+    from pyplan.cli.terminal import show, show_json, stored_in
     from pyplan.cli.views.replan import replan_json, replan_view
     from pyplan.errors import InputError
     from pyplan.io.amounts import parsed
@@ -36,12 +36,12 @@ def command(
         parsed(field, expand_hosts, ",".join(lists)) if lists else ()
         for field, lists in (("without", without), ("with", added))
     )
-    ranking = api.load(plan)
+    ranking = load(plan)
     cluster = changed_cluster(ranking.best.inputs.cluster, gone, new, like)
     answer = replan(ranking, cluster, parsed("tolerance", parse_share, tolerance))
     if output:
-        api.save(answer.ranking, output)
+        save(answer.ranking, output)
     if as_json:
         show_json(replan_json(answer))
     else:
-        show(*replan_view(answer), *([f"Stored in {output}."] if output else []))
+        show(*replan_view(answer), *stored_in(output))

@@ -28,7 +28,7 @@ def command(
       pyplan report plan.json --plan 2 --trace step.json
       pyplan place examples/placement-regions.yaml --json | pyplan report - -o p.html
     """
-    from pyplan.api import report_page
+    from pyplan.api.reporting import report_page
     from pyplan.cli.terminal import show, show_json
     from pyplan.errors import InputError
     from pyplan.io.files import write_text

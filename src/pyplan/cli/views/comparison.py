@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.console import RenderableType
 
-from pyplan.cli.own_plan import Comparison
+from pyplan.api.comparison import Comparison
 from pyplan.cli.terminal import table
 from pyplan.cli.views.estimate import estimate_view
 from pyplan.cli.views.plan import labelled, plans_table

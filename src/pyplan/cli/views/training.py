@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from pyplan.api import token_count
+from pyplan.api.inputs import token_count
 from pyplan.errors import InputError
 from pyplan.io.amounts import parsed
 from pyplan.io.units import parse_number

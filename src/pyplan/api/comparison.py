@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pyplan import api
+from pyplan.api.inputs import SOFTWARE
+from pyplan.api.planning import estimate, plan
 from pyplan.errors import InfeasibleError, InputError
 from pyplan.export.torch_plan import PLAN_FILE
 from pyplan.io.amounts import batch_sequences, sequence_length
@@ -33,7 +34,7 @@ class Comparison:
 
 
 def compare(source: str, model: str | None, cluster_name: str, overrides: Mapping[str, Any]) -> Comparison:
-    """`overrides` are keywords of `pyplan.estimate`, which win over the user's settings."""
+    """`overrides` are keywords of `estimate`, which win over the user's settings."""
     found, cluster = _read(source, model), load_cluster(cluster_name)
     built = found.model or (load_model(model) if model else None)
     if built is None:
@@ -46,11 +47,11 @@ def compare(source: str, model: str | None, cluster_name: str, overrides: Mappin
     _complete_batch(found, choices)
     if "hosts" not in choices and not is_command_line(source):
         choices["hosts"] = _exported_hosts(Path(source).parent, cluster, choices)
-    own = api.estimate(built, cluster, **choices)
-    same = {name: getattr(own.inputs.job, name) for name in ("seq_len", "global_batch", *api.SOFTWARE)}
+    own = estimate(built, cluster, **choices)
+    same = {name: getattr(own.inputs.job, name) for name in ("seq_len", "global_batch", *SOFTWARE)}
     same |= {"calibration": own.inputs.calibration, "margin": own.inputs.margin}
     try:
-        best = api.plan(built, cluster, launcher=launcher, top=1, **same).best
+        best = plan(built, cluster, launcher=launcher, top=1, **same).best
     except (InfeasibleError, InputError) as error:
         best = None
         warnings.append(f"There is no plan to compare with: {str(error).splitlines()[0]}")

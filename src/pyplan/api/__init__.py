@@ -1,0 +1,8 @@
+"""Each job from end to end: read the input, search, and write. `pyplan` exports most of these functions.
+
+They take names, paths and amounts as the command line does, and `resolve` turns those into values.
+"""
+
+from pyplan.api.inputs import resolve
+
+__all__ = ["resolve"]

@@ -1,0 +1,59 @@
+"""From names, paths and amounts to the `Inputs` of a prediction."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+from pyplan.errors import InputError, suggestion
+from pyplan.io.amounts import batch_sequences, parsed, sequence_length
+from pyplan.io.clusters import ClusterSource, load_cluster
+from pyplan.io.files import PathLike
+from pyplan.io.models import ModelSource, load_model
+from pyplan.io.units import parse_count
+from pyplan.spec.checks import require_whole
+from pyplan.spec.job import Job
+from pyplan.spec.launchers import require_supported
+from pyplan.spec.plan import USUAL_MARGIN, Inputs
+from pyplan.spec.space import DIMENSIONS, Space
+
+SOFTWARE = tuple(field.name for field in fields(Job) if field.name not in ("seq_len", "global_batch"))
+
+
+def resolve(
+    model: ModelSource,
+    cluster: ClusterSource,
+    seq_len: int | str,
+    global_batch: int | str,
+    launcher: str = "",
+    calibration: PathLike | Mapping[str, float] | None = None,
+    margin: float | None = None,
+    **choices: Any,
+) -> tuple[Inputs, dict[str, Any]]:
+    """The inputs, and those of the `choices` that concern the layout. A choice of None is none."""
+    given = {name: value for name, value in choices.items() if value is not None}
+    for name in choices:
+        if name not in (*SOFTWARE, *DIMENSIONS):
+            raise InputError(f"{name}: is not a setting. {suggestion(name, (*SOFTWARE, *DIMENSIONS))}")
+    length = sequence_length(seq_len)
+    software: dict[str, Any] = {"framework": Space(launcher=launcher).rules.framework} | {
+        k: v for k, v in given.items() if k in SOFTWARE
+    }
+    hardware = load_cluster(cluster)
+    if software.get("precision") != "fp32" and not all(group.accelerator.has_flash for group in hardware.groups):
+        software.setdefault("attention", "fused")
+    job = Job(seq_len=length, global_batch=batch_sequences(global_batch, length), **software)
+    constants = {}
+    if calibration is not None:
+        from pyplan.io.calibration_file import load_calibration
+
+        constants = load_calibration(calibration)
+    inputs = Inputs(load_model(model), hardware, job, constants, USUAL_MARGIN if margin is None else margin)
+    require_supported(launcher, inputs.model, job)
+    return inputs, {name: value for name, value in given.items() if name in DIMENSIONS}
+
+
+def token_count(tokens: int | str) -> int:
+    """`2T` is 2 * 10^12."""
+    count = parsed("tokens", parse_count, tokens)
+    require_whole("tokens", count, most=10**18)
+    return count
