@@ -63,3 +63,13 @@ def test_a_bad_file_names_its_field(cli, step, old, new, cause):
 @pytest.mark.parametrize("arguments", [["dpo"], ["ppo"], ["ppo", "--actor", "llama-3-8b"]])
 def test_a_built_in_step_needs_its_sizes(cli, arguments):
     assert cli("allocate", arguments[0], "8xH100", *arguments[1:]).code == 2
+
+
+def test_no_offload_keeps_the_frozen_models_on_their_devices(cli):
+    def weights(*options):
+        sizes = "--global-batch", 64, "--prompt-len", "1k", "--response-len", "1k", "--effort", 0.05
+        found = cli("allocate", "ppo", "8xH100", "--actor", "llama-2-13b", *sizes, *options, "--json").json
+        return {call["weights"] for call in found["calls"]}
+
+    assert "loaded" in weights()
+    assert "loaded" not in weights("--no-offload")

@@ -80,7 +80,7 @@ def _lose_an_operation(data):
         ("plan", len, ("--plan", 9), "--plan: 9 is not between 1 and"),
         ("plan", len, ("--svg", "a.svg", "--figure", "memry"), "Did you mean memory?"),
         ("plan", len, ("--figure", "memory"), "give --svg"),
-        ("plan", len, ("--trace", "./result.json"), "is also the file to report on"),
+        ("plan", len, ("--trace", "./result.json"), "is also an input"),
         ("plan", len, ("--svg", "absent/a.svg"), "absent/a.svg: cannot be written"),
         ("plan", _lose_an_operation, (), "result.json: schedules[0]: orders[0]: F0 of stage 0 is missing."),
         ("plan", lambda data: data["plans"][0]["time"].update(optimizer=1e308), (), "result.json: time: "),

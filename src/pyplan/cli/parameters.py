@@ -28,6 +28,11 @@ class Option:
         self.range = None if min is None and max is None else click.IntRange(min, max)
 
 
+def taking(metavar: str, text: str, *flags: str) -> Option:
+    """An option that takes a value, in few enough letters to keep its parameter on one line."""
+    return Option(*flags, metavar=metavar, help=text)
+
+
 class _Command(click.Command):
     arguments: list[Argument]
 

@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import groupby
 from typing import Any, TypeVar
 
 from rich import box
@@ -47,6 +48,17 @@ def table(
         grid.add_column(header, justify="left" if index in left else "right", overflow="fold")
     for row in rows:
         grid.add_row(*row)
+    return grid
+
+
+def labelled(lines: Sequence[tuple[str, str]]) -> Table:
+    """Sentences beside their labels. A label that repeats is shown once."""
+    grid = Table.grid(padding=(0, 2, 0, 0))
+    grid.add_column(style="bold", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for label, group in groupby(lines, key=lambda line: line[0]):
+        for index, (_, text) in enumerate(group):
+            grid.add_row("" if index else label, text)
     return grid
 
 

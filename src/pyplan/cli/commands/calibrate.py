@@ -1,7 +1,10 @@
+"""`pyplan calibrate`."""
+
 from typing import Annotated
 
 from pyplan.cli.options import Json
 from pyplan.cli.parameters import Argument, Option
+from pyplan.errors import InputError
 
 
 def command(
@@ -24,13 +27,14 @@ def command(
     from pyplan.cli.terminal import search_and_show, show, show_json
     from pyplan.cli.views.runs import calibration_json, calibration_view
     from pyplan.cost.constants import shipped_calibration
-    from pyplan.errors import InputError
     from pyplan.io.calibration_file import save_calibration
     from pyplan.io.clusters.file import own_accelerators
     from pyplan.io.document import read_document
+    from pyplan.io.files import check_outputs
     from pyplan.io.runs import read_runs
     from pyplan.search.calibrate import fit
 
+    check_outputs([output], runs, accelerators)
     rows = read_runs(runs, own_accelerators(read_document(accelerators)) if accelerators else None)
     before = predictions(rows, {})
     if errors := [row["error"] for row in before if "error" in row]:

@@ -1,3 +1,5 @@
+"""`pyplan cluster`."""
+
 from typing import Annotated
 
 from pyplan.cli.options import Json

@@ -1,3 +1,5 @@
+"""`pyplan estimate`."""
+
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pyplan.cli.job_options import Output, job_arguments, with_job_options
@@ -49,7 +51,9 @@ def command(
         _show_runs(runs, options["calibration"], as_json)
         return
     from pyplan.api.planning import estimate
+    from pyplan.io.files import check_outputs
 
+    check_outputs([output], model, cluster, source, options["calibration"])
     arguments = job_arguments(options, lists=False) | _places(layers_per_stage, hosts)
     if source is None and model is not None and _names_a_script(model):
         source, model = model, None

@@ -1,7 +1,13 @@
-from typing import Annotated
+"""`pyplan explain`."""
+
+from typing import Annotated, Any
 
 from pyplan.cli.options import Json
 from pyplan.cli.parameters import Argument, Option
+from pyplan.errors import InfeasibleError, InputError, quoted
+
+# The names in the table of plans.
+_SHORT_NAMES = {"mb": "micro_batch", "zero": "zero_stage", "rec": "recompute"}
 
 
 def command(
@@ -20,15 +26,10 @@ def command(
       pyplan explain before.json after.json
     """
     from pyplan.api.storage import load
-    from pyplan.cli.job_options import layout_value
     from pyplan.cli.terminal import search_and_show, show, show_json
     from pyplan.cli.views.difference import difference_json, difference_view
     from pyplan.cli.views.explain import explain_json, explain_view
-    from pyplan.errors import InfeasibleError, InputError, quoted
-    from pyplan.io.schema import plain_key
     from pyplan.search.what_if import WhatIf, best_with, what_would_help
-    from pyplan.spec.checks import require_choice
-    from pyplan.spec.space import DIMENSIONS
 
     ranking = load(plan)
 
@@ -46,18 +47,8 @@ def command(
     if other is not None:
         second, labels = load(other).best, ("first", "second")
     else:
-        pins = {}
-        for pair in (why_not or "").replace(",", " ").split() or [""]:
-            name, equals, value = pair.partition("=")
-            if (
-                not equals
-                or (name := {"mb": "micro_batch", "zero": "zero_stage"}.get(plain_key(name), plain_key(name))) in pins
-            ):
-                raise InputError(f"why_not: {quoted(pair)} is not a new NAME=VALUE, as in tp=4,pp=8.")
-            require_choice("why_not", name, DIMENSIONS)
-            pins[name] = layout_value(name, value)
         try:
-            second, labels = best_with(ranking, pins), ("plan", "yours")
+            second, labels = best_with(ranking, _pins(why_not or "")), ("plan", "yours")
         except InfeasibleError as refusal:
             if as_json:
                 show_json({"possible": False, "reason": str(refusal)})
@@ -68,3 +59,21 @@ def command(
         show_json({"possible": True} | difference_json(ranking.best, second))
     else:
         show(*difference_view(ranking.best, second, labels))
+
+
+def _pins(text: str) -> dict[str, Any]:
+    """From `tp=8,pp=4`."""
+    from pyplan.cli.job_options import layout_value
+    from pyplan.io.schema import plain_key
+    from pyplan.spec.checks import require_choice
+    from pyplan.spec.space import DIMENSIONS
+
+    pins = {}
+    for pair in text.replace(",", " ").split() or [""]:
+        written, equals, value = pair.partition("=")
+        name = _SHORT_NAMES.get(plain_key(written), plain_key(written))
+        if not equals or name in pins:
+            raise InputError(f"why_not: {quoted(pair)} is not a new NAME=VALUE, as in tp=4,pp=8.")
+        require_choice("why_not", name, DIMENSIONS)
+        pins[name] = layout_value(name, value)
+    return pins

@@ -1,7 +1,10 @@
+"""`pyplan export`."""
+
 from typing import Annotated
 
 from pyplan.cli.options import Json
 from pyplan.cli.parameters import Argument, Option
+from pyplan.errors import InputError
 
 
 def command(
@@ -30,7 +33,6 @@ def command(
     from pyplan.api.storage import load
     from pyplan.cli.terminal import show, show_json
     from pyplan.cli.views.export import export_view, preview
-    from pyplan.errors import InputError
     from pyplan.export.launch import EXPORTERS, bundle_for
     from pyplan.export.scripts import plain_command
     from pyplan.spec.plan import numbered_plan

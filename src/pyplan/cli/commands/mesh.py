@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from pyplan.cli.options import Json
 from pyplan.cli.parameters import Argument, Option
+from pyplan.errors import InputError
 
 if TYPE_CHECKING:
     from pyplan.spec.mesh import DeviceMesh
@@ -18,7 +19,7 @@ def command(
     min_devices: Annotated[int, Option(metavar="N", help="The smallest sub-mesh.")] = 4,
     split: Annotated[int | None, Option(metavar="N", help="Also part it after so many devices.")] = None,
     top: Annotated[int, Option(metavar="N", min=0, max=10**6, help="List this many sub-meshes.")] = 32,
-    json: Json = False,
+    as_json: Json = False,
 ) -> None:
     """List a mesh's sub-meshes and parallel strategies.
 
@@ -28,19 +29,18 @@ def command(
       pyplan mesh 'slurmd-[01,11,13-14]' 'slurmd-[11,13]' --split 8
     """
     from pyplan.cli.terminal import show, show_json
-    from pyplan.cli.views.mesh import mesh_json, mesh_text
+    from pyplan.cli.views.mesh import mesh_json, mesh_view
 
     whole = _whole(cluster, devices_per_host)
     mesh = whole if name is None else whole.named(name)
     halves = () if split is None else mesh.split(split)
-    if json:
+    if as_json:
         show_json(mesh_json(mesh, min_devices, top, halves))
     else:
-        show(*mesh_text(mesh, min_devices, top, halves))
+        show(*mesh_view(mesh, min_devices, top, halves))
 
 
 def _whole(cluster: str, devices_per_host: int | None) -> "DeviceMesh":
-    from pyplan.errors import InputError
     from pyplan.io.clusters import load_cluster
     from pyplan.io.files import names_a_file
     from pyplan.spec.mesh import DeviceMesh

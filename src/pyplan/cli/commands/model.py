@@ -1,3 +1,5 @@
+"""`pyplan model`."""
+
 from typing import Annotated
 
 from pyplan.cli.options import Json
@@ -24,13 +26,14 @@ def command(
     """
     from pyplan.cli.terminal import show, show_json, stored_in
     from pyplan.cli.views.model import known_json, known_view, model_json, model_view
-    from pyplan.io.files import write_text
+    from pyplan.io.files import check_outputs, write_text
     from pyplan.io.models import load_model
 
     if listing:
         return show_json(known_json()) if as_json else show(*known_view())
     if source is None:
         raise InputError("model: give a name or a file. `pyplan model --list` shows the built-in names.")
+    check_outputs([output], source)
     model = load_model(source)
     if output:
         from pyplan.io.models.file import model_yaml

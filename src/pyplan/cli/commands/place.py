@@ -1,3 +1,5 @@
+"""`pyplan place`."""
+
 from typing import Annotated
 
 from pyplan.cli.options import Effort, Json, Seed, TimeLimit
@@ -30,7 +32,7 @@ def command(
       pyplan place examples/placement-regions.yaml --method gcma --seed 7
     """
     from pyplan.cli.terminal import search_and_show, show, show_json
-    from pyplan.cli.views.placement import placement_json, placement_text
+    from pyplan.cli.views.placement import placement_json, placement_view
     from pyplan.io.cases.placement import read_placement_case
     from pyplan.placement import GAIN_RULES, METHODS, NUMBERINGS, Placement, place
     from pyplan.placement.choices import chosen
@@ -45,7 +47,7 @@ def command(
         if as_json:
             show_json(placement_json(read, placement, numbering))
         else:
-            show(*placement_text(read, placement, numbering))
+            show(*placement_view(read, placement, numbering))
 
     search_and_show(
         "Placing", lambda progress: place(read.problem, budget, progress, method=method, gain_rule=gain_rule), present

@@ -1,3 +1,5 @@
+"""`pyplan plan`."""
+
 from typing import Annotated, Any
 
 from pyplan.cli.job_options import ClusterName, GlobalBatch, ModelName, Output, SeqLen, job_arguments, with_job_options
@@ -41,9 +43,11 @@ def command(
     from pyplan.cli.terminal import search_and_show, show, show_json, stored_in
     from pyplan.cli.views.ranking import ranking_view
     from pyplan.cli.views.training import Training
+    from pyplan.io.files import check_outputs
     from pyplan.io.results.plan_json import ranking_json
     from pyplan.spec.plan import Ranking
 
+    check_outputs([output], model, cluster, options["calibration"])
     training = Training.asked(tokens, price)
     arguments = job_arguments(options, lists=True)
     arguments |= {"seq_len": seq_len, "global_batch": global_batch, "top": top}

@@ -1,8 +1,11 @@
+"""`pyplan replan`."""
+
 from typing import Annotated
 
 from pyplan.cli.job_options import Output
 from pyplan.cli.options import Json
 from pyplan.cli.parameters import Argument, Option
+from pyplan.errors import InputError
 
 
 def command(
@@ -24,7 +27,6 @@ def command(
     from pyplan.api.storage import load, save
     from pyplan.cli.terminal import show, show_json, stored_in
     from pyplan.cli.views.replan import replan_json, replan_view
-    from pyplan.errors import InputError
     from pyplan.io.amounts import parsed
     from pyplan.io.units import parse_share
     from pyplan.search.replan import changed_cluster, replan

@@ -1,21 +1,20 @@
-from typing import Annotated, Any
+"""`pyplan report`."""
+
+from typing import Annotated
 
 from pyplan.cli.options import Json
-from pyplan.cli.parameters import Argument, Option
-
-
-def _option(metavar: str, text: str, *names: str) -> Any:
-    return Option(*names, metavar=metavar, help=text)
+from pyplan.cli.parameters import Argument, Option, taking
+from pyplan.errors import InputError
 
 
 def command(
     path: Annotated[
         str, Argument(metavar="FILE", help="A plan file, or the --json of place, schedule or allocate; or -.")
     ],
-    output: Annotated[str | None, _option("FILE", "Write the page.", "--output", "-o")] = None,
-    svg: Annotated[str | None, _option("FILE", "Write one figure.")] = None,
-    figure: Annotated[str | None, _option("NAME", "Which one, such as memory. Default: the timeline.")] = None,
-    trace: Annotated[str | None, _option("FILE", "Write the timeline as a trace for Perfetto.")] = None,
+    output: Annotated[str | None, taking("FILE", "Write the page.", "--output", "-o")] = None,
+    svg: Annotated[str | None, taking("FILE", "Write one figure.")] = None,
+    figure: Annotated[str | None, taking("NAME", "Which one, such as memory. Default: the timeline.")] = None,
+    trace: Annotated[str | None, taking("FILE", "Write the timeline as a trace for Perfetto.")] = None,
     number: Annotated[int, Option("--plan", metavar="N", help="Which of the ranked plans, from 1.")] = 1,
     as_json: Json = False,
 ) -> None:
@@ -30,8 +29,7 @@ def command(
     """
     from pyplan.api.reporting import report_page
     from pyplan.cli.terminal import show, show_json
-    from pyplan.errors import InputError
-    from pyplan.io.files import write_text
+    from pyplan.io.files import check_outputs, write_text
     from pyplan.report import render
     from pyplan.report.events import trace_json
 
@@ -40,7 +38,7 @@ def command(
         raise InputError("--figure: give --svg FILE as well.")
     if not targets:
         raise InputError("Say what to write: -o page.html, --svg figure.svg or --trace trace.json.")
-    _check_targets(path, list(targets.values()))
+    check_outputs(targets.values(), path)
     page = report_page(path, number, whole=trace is not None)
     if trace is not None and not page.events:
         raise InputError("--trace: a placement has no timeline.")
@@ -55,19 +53,3 @@ def command(
         show_json({name: targets.get(name) for name in writers} | {"figures": list(page.figures)})
     else:
         show(*(f"Wrote {file}." for file in targets.values()), f"Figures for --svg: {', '.join(page.figures)}.")
-
-
-def _check_targets(source: str, targets: list[str]) -> None:
-    """Before anything is written, so that one bad name leaves no other file changed."""
-    from os.path import dirname, isdir, realpath
-
-    from pyplan.errors import InputError
-
-    taken = {realpath(source): "the file to report on"}
-    for target in targets:
-        place = realpath(target)
-        if place in taken:
-            raise InputError(f"{target}: is also {taken[place]}. Choose another name.")
-        if isdir(place) or not isdir(dirname(place)):  # noqa: PTH112, PTH120 (no error for a long name)
-            raise InputError(f"{target}: cannot be written: it is a folder, or in one that does not exist.")
-        taken[place] = "another output"

@@ -35,7 +35,7 @@ def command(
     seed: Seed = 0,
     effort: Effort = 1.0,
     time_limit: TimeLimit = None,
-    json: Json = False,
+    as_json: Json = False,
 ) -> None:
     """Order a pipeline's forwards and backwards within its memory.
 
@@ -46,13 +46,13 @@ def command(
       pyplan schedule --stages 8 --microbatches 32 --pp-max-mem 6 \\
           --pp-cost-f 30 --pp-cost-b 29 --pp-cost-w 20
     """
-    from pyplan.cli.terminal import search_and_show, show, show_json
-    from pyplan.cli.views.schedule import Findings, schedule_text
+    from pyplan.cli.terminal import search_and_show, show, show_json, stored_in
+    from pyplan.cli.views.schedule import Findings, schedule_view
     from pyplan.cli.views.schedule_json import findings_json
     from pyplan.errors import InputError, Interrupted
     from pyplan.export.torch_schedule import torch_schedule_csv
     from pyplan.io.cases.schedule import read_pipeline
-    from pyplan.io.files import write_text
+    from pyplan.io.files import check_outputs, write_text
     from pyplan.schedule import memory_curve, published_schedules, schedule
     from pyplan.spec.budget import Budget, Progress
 
@@ -68,6 +68,7 @@ def command(
     }
     if case is None and all(value is None for value in options.values()):
         raise InputError("Give a case file, or --stages, --microbatches and the costs. --help has examples.")
+    check_outputs([torch_csv], case)
     budget = Budget(seed, effort, time_limit)
     pipeline = read_pipeline(case, options)
     family, objective = family.strip().lower().replace("_", "-"), objective.strip().lower()
@@ -86,9 +87,9 @@ def command(
     def present(findings: Findings) -> None:
         if torch_csv is not None:
             write_text(torch_csv, torch_schedule_csv(findings.schedule))
-        if json:
+        if as_json:
             show_json(findings_json(findings))
         else:
-            show(*schedule_text(findings, with_orders=orders))
+            show(*schedule_view(findings, with_orders=orders), *stored_in(torch_csv))
 
     search_and_show("Scheduling", search, present)

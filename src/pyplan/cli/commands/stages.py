@@ -1,3 +1,5 @@
+"""`pyplan stages`."""
+
 from typing import Any
 
 from pyplan.cli.job_options import ClusterName, GlobalBatch, ModelName, SeqLen, job_arguments, with_job_options

@@ -1,3 +1,5 @@
+"""`pyplan sweep`."""
+
 from typing import Annotated, Any
 
 from pyplan.cli.job_options import job_arguments, with_job_options

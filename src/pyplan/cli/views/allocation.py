@@ -1,6 +1,6 @@
 """An allocated step as text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
 from rich.text import Text
@@ -13,8 +13,8 @@ from pyplan.spec.wording import counted, duration
 _BASELINES = {"all_devices": "Everything on all devices", "split": "The best split of generation from the rest"}
 
 
-def print_step(plan: StepPlan) -> None:
-    show(*_summary(plan), "")
+def print_step(plan: StepPlan, notes: Sequence[str]) -> None:
+    show(*_summary(plan), *notes, "")
     others = sorted(filter(None, plan.baselines.values()), key=lambda other: other.step_seconds)
     nearest = next((other for other in (plan, *others) if other.areal), None)
     if nearest is plan:

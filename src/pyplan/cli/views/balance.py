@@ -16,7 +16,7 @@ def shares_json(group: Group, parts: tuple[int, ...]) -> dict[str, Any]:
     return {"parts": parts, "gain_over_equal_shares": _gain(group, parts)}
 
 
-def shares_text(group: Group, parts: tuple[int, ...]) -> list[RenderableType]:
+def shares_view(group: Group, parts: tuple[int, ...]) -> list[RenderableType]:
     times, rates = group.times(parts), group.rates
     times /= times.max() or 1
     rows = [

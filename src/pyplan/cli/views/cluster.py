@@ -7,8 +7,7 @@ from typing import Any
 from rich.console import RenderableType
 from rich.text import Text
 
-from pyplan.cli.terminal import table
-from pyplan.cli.views.plan import labelled
+from pyplan.cli.terminal import labelled, table
 from pyplan.io.clusters.facts import Host, Measure
 from pyplan.io.clusters.survey import Survey, brief_hosts
 from pyplan.spec.accelerators import ACCELERATORS

@@ -7,9 +7,9 @@ from typing import Any
 from rich.console import RenderableType
 
 from pyplan.api.comparison import Comparison
-from pyplan.cli.terminal import table
+from pyplan.cli.terminal import labelled, table
 from pyplan.cli.views.estimate import estimate_view
-from pyplan.cli.views.plan import labelled, plans_table
+from pyplan.cli.views.plan import plans_table
 from pyplan.export.deepspeed import deepspeed_config
 from pyplan.export.megatron import layout_flags
 from pyplan.io.results.plan_json import plan_json

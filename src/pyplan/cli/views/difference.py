@@ -6,8 +6,8 @@ from typing import Any
 
 from rich.console import RenderableType
 
-from pyplan.cli.terminal import table
-from pyplan.cli.views.plan import caveats, labelled, plans_table
+from pyplan.cli.terminal import labelled, table
+from pyplan.cli.views.plan import caveats, plans_table
 from pyplan.io.results.plan_json import plan_json
 from pyplan.spec.hardware import GIB
 from pyplan.spec.hostlist import compress_hosts

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from rich.console import RenderableType
 from rich.table import Table
 
-from pyplan.cli.terminal import table
-from pyplan.cli.views.plan import caveats, details, heading, labelled, plans_table
+from pyplan.cli.terminal import labelled, table
+from pyplan.cli.views.plan import caveats, details, heading, plans_table
 from pyplan.spec.hardware import GIB
 from pyplan.spec.plan import Plan
 from pyplan.spec.wording import number

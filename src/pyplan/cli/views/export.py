@@ -8,8 +8,7 @@ from textwrap import fill
 from rich.console import RenderableType
 from rich.text import Text
 
-from pyplan.cli.terminal import WIDTH
-from pyplan.cli.views.plan import labelled
+from pyplan.cli.terminal import WIDTH, labelled
 from pyplan.export.bundle import Bundle
 from pyplan.spec.plan import Plan
 from pyplan.spec.wording import counted

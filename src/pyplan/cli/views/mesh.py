@@ -25,7 +25,7 @@ def mesh_json(mesh: DeviceMesh, min_devices: int, top: int, halves: tuple[Device
     }
 
 
-def mesh_text(mesh: DeviceMesh, min_devices: int, top: int, halves: tuple[DeviceMesh, ...]) -> list[RenderableType]:
+def mesh_view(mesh: DeviceMesh, min_devices: int, top: int, halves: tuple[DeviceMesh, ...]) -> list[RenderableType]:
     count, strategies = mesh.count_sub_meshes(min_devices), mesh.strategies()
     lines: list[RenderableType] = [
         f"{mesh}: {counted(mesh.size, 'device')} on {counted(len(mesh.hosts), 'host')} of {mesh.devices_per_host}."

@@ -7,8 +7,7 @@ from typing import Any
 from rich.console import RenderableType
 from rich.text import Text
 
-from pyplan.cli.terminal import table
-from pyplan.cli.views.plan import labelled
+from pyplan.cli.terminal import labelled, table
 from pyplan.cost.parameters import total_parameters
 from pyplan.io.models.huggingface.architectures import ARCHITECTURES, SAME_AS
 from pyplan.spec.catalogue import MODELS

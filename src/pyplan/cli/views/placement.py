@@ -52,7 +52,7 @@ def placement_json(case: PlacementCase, placement: Placement, numbering: str) ->
     }
 
 
-def placement_text(case: PlacementCase, placement: Placement, numbering: str) -> Iterator[RenderableType]:
+def placement_view(case: PlacementCase, placement: Placement, numbering: str) -> Iterator[RenderableType]:
     problem, labels = case.problem, case.problem.network.labels
     each = f" x {placement.tensor_parallel} tensor-parallel" if placement.tensor_parallel > 1 else ""
     shape = f"{counted(problem.stages, 'stage')} x {counted(problem.replicas, 'replica')}{each}"

@@ -74,16 +74,6 @@ def caveats(plan: Plan) -> Iterator[tuple[str, str]]:
     yield from (("Assumed", assumption) for assumption in plan.inputs.cluster.assumptions)
 
 
-def labelled(lines: Sequence[tuple[str, str]]) -> Table:
-    grid = Table.grid(padding=(0, 2, 0, 0))
-    grid.add_column(style="bold", no_wrap=True)
-    grid.add_column(overflow="fold")
-    for label, group in groupby(lines, key=lambda line: line[0]):
-        for index, (_, text) in enumerate(group):
-            grid.add_row("" if index else label, text)
-    return grid
-
-
 def _cells(plan: Plan, sizes: Sequence[str]) -> list[str]:
     layout = plan.layout
     return [

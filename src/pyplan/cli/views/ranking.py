@@ -2,7 +2,8 @@
 
 from rich.console import RenderableType
 
-from pyplan.cli.views.plan import caveats, details, heading, labelled, plans_table
+from pyplan.cli.terminal import labelled
+from pyplan.cli.views.plan import caveats, details, heading, plans_table
 from pyplan.cli.views.training import Training
 from pyplan.spec.plan import Ranking
 

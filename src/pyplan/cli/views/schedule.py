@@ -25,7 +25,7 @@ class Findings:
     curve: Sequence[CurvePoint] = ()
 
 
-def schedule_text(findings: Findings, *, with_orders: bool = False) -> Iterator[RenderableType]:
+def schedule_view(findings: Findings, *, with_orders: bool = False) -> Iterator[RenderableType]:
     schedule = findings.schedule
     yield from _summary(schedule)
     yield from ("", *timeline(schedule), "", *_ranks(schedule))

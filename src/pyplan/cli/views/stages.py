@@ -4,7 +4,8 @@ from typing import Any
 
 from rich.console import RenderableType
 
-from pyplan.cli.views.plan import caveats, details, heading, labelled, plans_table
+from pyplan.cli.terminal import labelled
+from pyplan.cli.views.plan import caveats, details, heading, plans_table
 from pyplan.io.results.plan_json import plan_json
 from pyplan.search.stage_count import StageCount
 from pyplan.spec.wording import counted

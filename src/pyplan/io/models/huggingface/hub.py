@@ -16,7 +16,7 @@ def download_config(name: str) -> str:
         from huggingface_hub import hf_hub_download
     except ImportError:
         raise InputError(
-            f"model: {quoted(name)} is not a file. To read it from the hub, run: pip install 'pyplan[hub]'"
+            f"model: {quoted(name)} is not a file. To read it from the hub, run: pip install huggingface_hub"
         ) from None
     repository, _, revision = name.partition("@")
     try:
