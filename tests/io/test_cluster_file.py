@@ -101,3 +101,18 @@ def test_keys_may_be_written_in_any_case(tmp_path):
 def test_a_fault_is_named_with_its_field(tmp_path, old, new, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, FILE.replace(old, new))
+
+
+@pytest.mark.parametrize("site", ["\u0645\u06cc\u200c\u0634", "lab\U0001f469\u200d\U0001f52c", "\u6771\u3000\u4eac"])
+def test_a_name_keeps_the_joiners_and_spaces_of_its_script(cli, tmp_path, site):
+    cluster = read(tmp_path, FILE.replace("north", site))
+    assert cluster.site_names == (site, "south")
+    assert cli("cluster", tmp_path / "cluster.yaml", "-o", tmp_path / "again.yaml").code == 0
+    assert load_cluster(tmp_path / "again.yaml") == cluster
+    assert load_cluster(f"8xH100@{site}+8xH100@b+latency=5ms+bandwidth=1Gb/s").site_names == (site, "b")
+
+
+@pytest.mark.parametrize("escape", ["\\e[2J", "\\u202e", "\\n"])
+def test_a_name_that_would_disturb_a_terminal_is_refused(tmp_path, escape):
+    with pytest.raises(InputError, match=r"hosts\[0\].site: .* holds a control character"):
+        read(tmp_path, FILE.replace("site: north", f'site: "no{escape}rth"'))

@@ -1,14 +1,14 @@
 """A result, or the file that holds it, as a page."""
 
 import os
-from typing import Any
 
 from pyplan.errors import InputError
 from pyplan.export.launch import EXPORTERS, launch_command
 from pyplan.io.document import read_document
 from pyplan.io.files import PathLike, write_text
-from pyplan.io.results.kinds import command_of, result_of
+from pyplan.io.results.kinds import command_of
 from pyplan.io.results.plan_file import parse_ranking
+from pyplan.io.schema import validate_as
 from pyplan.report.blocks import Block, Code, Facts, Page
 from pyplan.report.pages.plan import plan_page
 from pyplan.report.pages.stored_results import RESULTS
@@ -36,13 +36,15 @@ def report_page(result: Plan | Ranking | PathLike, number: int = 1, *, whole: bo
         raise InputError("result: give a Plan, a Ranking or the path of a file.")
     document = read_document(result)
     command = command_of(document)
-    stored: Any = parse_ranking(document) if command == "plan" else result_of(document, RESULTS[command])
-    if command != "plan" and number != 1:
+    if command == "plan":
+        ranking = parse_ranking(document)
+        with document.blaming():
+            return report_page(ranking, number, whole=whole)
+    stored = validate_as(document, RESULTS[command], document.data)
+    if number != 1:
         raise document.error((), f"--plan: the result of `pyplan {command}` has no ranked plans.")
-    try:
-        return report_page(stored, number, whole=whole) if command == "plan" else stored.page()
-    except InputError as error:
-        raise document.error((), str(error)) from None
+    with document.blaming():
+        return stored.page()
 
 
 def _launch(plan: Plan, planned_for: str) -> list[Block]:

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +34,14 @@ class Document:
             place += f":{line}" if (line := line_of(self.text, field)) else ""
         name = "".join(f"[{part}]" if isinstance(part, int) else f".{quoted(part)[1:-1]}" for part in field)
         return InputError(": ".join(part for part in (place, name.removeprefix("."), cause) if part))
+
+    @contextmanager
+    def blaming(self, *field: str | int) -> Iterator[None]:
+        """A ValueError raised within, an InputError included, becomes an error about this field."""
+        try:
+            yield
+        except ValueError as error:
+            raise self.error(field, str(error)) from None
 
 
 def read_document(path: PathLike) -> Document:

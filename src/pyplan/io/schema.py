@@ -3,11 +3,21 @@
 import re
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 from pydantic_core import ErrorDetails
 
 from pyplan.errors import InputError, quoted, suggestion
 from pyplan.io.document import Document, FieldPath
+from pyplan.io.printable import is_printable
 
 
 def _not_a_flag(value: Any) -> Any:
@@ -17,7 +27,7 @@ def _not_a_flag(value: Any) -> Any:
 
 
 def _printable(text: str) -> str:
-    if not text.isprintable():
+    if not is_printable(text):
         raise ValueError(f"{quoted(text)} holds a control character.")
     return text
 
@@ -63,6 +73,7 @@ class Schema(BaseModel):
         return fields
 
 
+Value = TypeVar("Value")
 AnySchema = TypeVar("AnySchema", bound=BaseModel)
 
 
@@ -70,10 +81,21 @@ def validate(document: Document, schema: type[AnySchema]) -> AnySchema:
     try:
         return schema.model_validate(document.data)
     except ValidationError as error:
-        raise first_fault(document, error) from None
+        raise _first_fault(document, error) from None
 
 
-def first_fault(document: Document, error: ValidationError) -> InputError:
+def validate_as(document: Document, kind: type[Value], data: Any) -> Value:
+    """`data`, which comes from the document, as a dataclass or a container of them."""
+    # pydantic takes no config for a dataclass by itself, but does for an optional one.
+    optional: Any = kind | None
+    adapter: TypeAdapter[Value] = TypeAdapter(optional, config=ConfigDict(allow_inf_nan=False))
+    try:
+        return adapter.validate_python(data)
+    except ValidationError as error:
+        raise _first_fault(document, error) from None
+
+
+def _first_fault(document: Document, error: ValidationError) -> InputError:
     fault = error.errors(include_url=False)[0]
     below = getattr(fault.get("ctx", {}).get("error"), "field", ())
     return document.error((*fault["loc"], *below), _cause(fault))

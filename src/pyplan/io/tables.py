@@ -12,8 +12,8 @@ from pyplan.io.schema import plain_key
 
 MAX_ROWS = 200_000
 # The header is looked for among the first lines only.
-_HEADER_LINES = 30
-_SEPARATORS = ",;\t|"
+HEADER_LINES = 30
+SEPARATORS = ",;\t|"
 
 
 @dataclass(frozen=True)
@@ -70,8 +70,8 @@ def _find_header(lines: list[str], required: Collection[str]) -> tuple[int, str,
             separator,
             [plain_key(cell) for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])],
         )
-        for number, line in enumerate(lines[:_HEADER_LINES])
-        for separator in _SEPARATORS
+        for number, line in enumerate(lines[:HEADER_LINES])
+        for separator in SEPARATORS
     ]
     return max(options, key=lambda option: len(set(option[2]) & set(required)))
 

@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from itertools import groupby
 
+# A smaller share would be shown as 0.0%.
+NOTICEABLE = 5e-4
+
 
 def number(value: float, digits: int = 3) -> str:
     """So many digits, or all the whole ones: `0.0123`, `12.0`, `12,346`."""

@@ -12,7 +12,7 @@ from pyplan.io.results.plan_json import plan_json
 from pyplan.spec.hardware import GIB
 from pyplan.spec.hostlist import compress_hosts
 from pyplan.spec.plan import Plan
-from pyplan.spec.wording import bit_rate, counted, duration, number, runs_of
+from pyplan.spec.wording import NOTICEABLE, bit_rate, counted, duration, number, runs_of
 
 TIME_WORDS = {
     "matmul": "matrix products",
@@ -37,7 +37,7 @@ def why_slower(plan: Plan, than: Plan) -> str:
     changes = sorted(
         ((seconds - theirs[name], TIME_WORDS[name]) for name, seconds in plan.time.items().items()), reverse=True
     )
-    noticed = 5e-4 * than.step_seconds
+    noticed = NOTICEABLE * than.step_seconds
     losses = [f"{duration(seconds)} on {item}" for seconds, item in changes[:2] if seconds > noticed]
     gains = [f", and saves {duration(-seconds)} on {item}" for seconds, item in changes[-1:] if -seconds > noticed]
     fewer = than.layout.devices - plan.layout.devices
@@ -64,7 +64,7 @@ def difference_view(first: Plan, second: Plan, labels: tuple[str, str]) -> list[
     plans = first, second
     settings = [(name, _short(one), _short(two)) for name, one, two in differences(first, second)]
     times = [(words, first.time.items()[name], second.time.items()[name]) for name, words in TIME_WORDS.items()]
-    times = [row for row in times if max(row[1:]) > 5e-4 * first.step_seconds]
+    times = [row for row in times if max(row[1:]) > NOTICEABLE * first.step_seconds]
     fullest = [plan.ranks[plan.fullest_rank].memory.items() for plan in plans]
     tables = [
         plans_table(plans, labels),

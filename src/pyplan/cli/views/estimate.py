@@ -9,7 +9,7 @@ from pyplan.cli.terminal import labelled, table
 from pyplan.cli.views.plan import caveats, details, heading, plans_table
 from pyplan.spec.hardware import GIB
 from pyplan.spec.plan import Plan
-from pyplan.spec.wording import number
+from pyplan.spec.wording import NOTICEABLE, number
 
 SHOWN_RANKS = 8
 
@@ -34,7 +34,7 @@ def time_table(plan: Plan) -> Table:
     items = [
         (name.replace("_", " "), seconds)
         for name, seconds in plan.time.items().items()
-        if seconds > 5e-4 * plan.step_seconds
+        if seconds > NOTICEABLE * plan.step_seconds
     ]
     rows = [(name, number(seconds), f"{seconds / plan.step_seconds:.1%}") for name, seconds in items]
     return table(("Time on the busiest rank", "seconds", "share"), rows)

@@ -15,7 +15,7 @@ from pyplan.io.results.plan_json import plain
 from pyplan.search.what_if import WhatIf
 from pyplan.spec.hardware import GIB
 from pyplan.spec.plan import Plan, Ranking, slowest_schedule
-from pyplan.spec.wording import duration, number
+from pyplan.spec.wording import NOTICEABLE, duration, number
 
 ARITHMETIC = ("matmul", "attention")
 SHOWN_REASONS = 8
@@ -131,6 +131,6 @@ def _bounds(ranking: Ranking) -> Iterator[tuple[str, str]]:
         yield (
             "Schedule",
             f"at most {gap:.1%} longer than the best order of these stages"
-            if gap > 5e-4
+            if gap > NOTICEABLE
             else "no order of these stages is shorter",
         )

@@ -11,7 +11,7 @@ from pyplan.cli.terminal import WIDTH, table
 from pyplan.cli.views.timeline import shown_ranks, timeline
 from pyplan.schedule import Schedule, transfers
 from pyplan.schedule.curve import CurvePoint
-from pyplan.spec.wording import counted
+from pyplan.spec.wording import NOTICEABLE, counted
 
 _BAR_WIDTH = 24
 
@@ -94,7 +94,7 @@ def _curve(schedule: Schedule, curve: Sequence[CurvePoint]) -> Iterator[Renderab
     now = [point.present for point in curve].index(True)
     if now + 1 < len(curve) and curve[now].length:
         gain = 1 - curve[now + 1].length / curve[now].length
-        effect = f"shortens the {schedule.objective} by {gain:.1%}" if gain >= 5e-4 else "buys nothing"
+        effect = f"shortens the {schedule.objective} by {gain:.1%}" if gain >= NOTICEABLE else "buys nothing"
         yield f"One more micro-batch of memory on every rank {effect}."
 
 

@@ -68,10 +68,8 @@ def _rates(document: Document, field: str, values: list[Any], units: dict[bool, 
     rates = []
     for peer, value in enumerate(values):
         has_unit = isinstance(value, str) and value.strip()[-1:].isalpha()
-        try:
+        with document.blaming(field, peer):
             rate = (parse_rate if has_unit else parse_number)(value) if isinstance(value, str) else value
-        except ValueError as error:
-            raise document.error([field, peer], str(error)) from None
         if rate:
             units[has_unit] = value
             if len(units) > 1:

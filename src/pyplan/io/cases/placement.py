@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from pyplan.errors import InputError
 from pyplan.io.cases.placement_network import NetworkFields, build_network
 from pyplan.io.document import Document, read_document
 from pyplan.io.files import PathLike
@@ -43,10 +42,8 @@ def read_placement_case(path: PathLike) -> PlacementCase:
     case = validate(document, _Case)
     network, pins = build_network(document, case), _pins(document, case)
     gradient, activations = case.gradient_gigabytes * _GIGABYTE, case.activation_gigabytes * _GIGABYTE
-    try:
+    with document.blaming():
         problem = Problem(network, case.stages, case.replicas, gradient, activations, pins, case.tensor_parallel)
-    except InputError as error:
-        raise document.error((), str(error)) from None
     return PlacementCase(case.name, problem)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from pyplan.errors import InputError, quoted, suggestion
+from pyplan.errors import quoted, suggestion
 from pyplan.io.cases.placement_matrix import read_matrices
 from pyplan.io.document import Document
 from pyplan.io.schema import Count, Name, Number, Schema, Whole
@@ -46,32 +46,27 @@ def build_network(document: Document, fields: NetworkFields) -> Network:
     assert matrices is not None
     rows = len(matrices[0])
     if fields.device_sites is None:
-        network = _checked(document, Network.from_matrices, *matrices)
+        with document.blaming():
+            network = Network.from_matrices(*matrices)
         if fields.site_names is not None:
             raise document.error(["site_names"], "needs device_sites, to say which device is in which site.")
     else:
         site_of, names = _sites(document, fields.device_sites, fields.site_names)
         if len(site_of) == rows:
-            network = _checked(document, Network.from_matrices, *matrices)
+            with document.blaming():
+                network = Network.from_matrices(*matrices)
         elif len(names) == rows and (fields.site_names or _are_numbers(fields.device_sites)):
             for site in np.flatnonzero((np.bincount(site_of, minlength=rows) > 1) & np.isnan(matrices[0].diagonal())):
                 cause = f"is the link inside {names[site]}, and needs a latency and a bandwidth."
                 raise document.error(["bandwidth_gbps", int(site), int(site)], cause)
-            network = _checked(document, Network.from_sites, site_of, *map(np.nan_to_num, matrices))
+            with document.blaming():
+                network = Network.from_sites(site_of, *map(np.nan_to_num, matrices))
         else:
             cause = f"lists {len(site_of):,} devices in {len(names):,} sites, but the matrices have {rows:,} rows."
             raise document.error(["device_sites"], f"{cause} Give a row for each device, or for each of site_names.")
         network = network.labelled([names[site] for site in site_of.tolist()])
     if fields.devices not in (None, network.devices):
         raise document.error(["devices"], f"is {fields.devices:,}, but the links are those of {network.devices:,}.")
-    return network
-
-
-def _checked(document: Document, build: Any, *arguments: Any) -> Network:
-    try:
-        network: Network = build(*arguments)
-    except InputError as error:
-        raise document.error((), str(error)) from None
     return network
 
 
@@ -129,5 +124,6 @@ def _tiered(
             cause = f"has {len(fields.site_names):,} names for the {len(labels):,} outermost groups."
             raise document.error(["site_names"], cause)
         labels = fields.site_names
-    network = _checked(document, Network.from_tiers, fields.devices, tiers, *(matrices or ()))
+    with document.blaming():
+        network = Network.from_tiers(fields.devices, tiers, *(matrices or ()))
     return network.labelled([labels[site] for site in site_of.tolist()]) if labels else network

@@ -66,10 +66,8 @@ def read_workflow(path: PathLike, models: Mapping[str, PathLike | Model], number
     roles = {name: _role(document, name, entry, models.get(name)) for name, entry in step.models.items()}
     usual = {name: getattr(step, name) for name in (*SIZES, *UPDATES)} | dict(numbers)
     calls = tuple(_call(document, number, entry, roles, usual) for number, entry in enumerate(step.calls))
-    try:
+    with document.blaming():
         return Workflow(step.name or Path(path).stem, calls)
-    except InputError as error:
-        raise document.error([], str(error)) from None
 
 
 def _role(document: Document, name: str, entry: _Role, given: PathLike | Model | None) -> Role:

@@ -114,8 +114,3 @@ class Facts:
 def numbered_lines(text: str) -> list[tuple[int, str]]:
     """Those that are not blank."""
     return [(number, line) for number, raw in enumerate(text.split("\n"), 1) if (line := raw.strip())]
-
-
-def printable(text: object) -> str:
-    """A name from a file, fit for a terminal and for a cluster file."""
-    return "".join(filter(str.isprintable, str(text)[:253])).strip()

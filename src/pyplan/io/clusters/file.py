@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from itertools import combinations
 
@@ -43,9 +42,9 @@ def parse_cluster(document: Document) -> Cluster:
     own, groups, hosts, devices = own_accelerators(document), [], 0, 0
     assumptions: list[str | None] = list(file.assumptions)
     for index, entry in enumerate(file.hosts):
-        with _blaming(document, "hosts", index, "accelerator"):
+        with document.blaming("hosts", index, "accelerator"):
             accelerator, assumed = find_accelerator(entry.accelerator, own)
-        with _blaming(document, "hosts", index):
+        with document.blaming("hosts", index):
             devices += (entry.count or len(entry.names or ())) * (entry.devices or accelerator.devices_per_host)
             require_whole("devices", devices, most=MAX_DEVICES)
             groups.append(_group(entry, accelerator, first=hosts))
@@ -56,7 +55,7 @@ def parse_cluster(document: Document) -> Cluster:
             and (entry.network_per_device or entry.network_per_host)
         )
         assumptions += [assumed, None if says_all else usual_wiring(groups[-1], several=True)]
-    with _blaming(document):
+    with document.blaming():
         cluster = Cluster(groups=tuple(groups))
     if "" in cluster.site_names and len(cluster.site_names) > 1:
         unplaced = next(index for index, group in enumerate(groups) if not group.site)
@@ -79,19 +78,11 @@ def own_accelerators(document: Document) -> dict[str, Accelerator]:
     """The data sheets that a cluster file defines."""
     own: dict[str, Accelerator] = {}
     for index, entry in enumerate(validate(document, ClusterFile).accelerators):
-        with _blaming(document, "accelerators", index):
+        with document.blaming("accelerators", index):
             if entry.name in own:
                 raise ValueError(f"{quoted(entry.name)} is defined twice.")
             own[entry.name] = _accelerator(entry)
     return own
-
-
-@contextmanager
-def _blaming(document: Document, *field: str | int) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise document.error(field, str(error)) from None
 
 
 def _accelerator(entry: AcceleratorEntry) -> Accelerator:
@@ -131,7 +122,7 @@ def _group(entry: HostsEntry, accelerator: Accelerator, first: int) -> HostGroup
 def _sites(document: Document, entries: list[SiteEntry], cluster: Cluster) -> Iterator[Site]:
     unseen = set(cluster.site_names)
     for index, entry in enumerate(entries):
-        with _blaming(document, "sites", index):
+        with document.blaming("sites", index):
             if entry.name not in unseen:
                 cause = "is listed twice" if entry.name in cluster.site_names else "is the site of no host"
                 raise ValueError(f"{quoted(entry.name)} {cause}.")
@@ -148,7 +139,7 @@ def _links(
     sites = set(cluster.site_names)
     found: dict[bool, dict[tuple[str, str], Connection]] = {True: {}, False: {}}
     for index, entry in enumerate(entries):
-        with _blaming(document, "links", index):
+        with document.blaming("links", index):
             source, target = entry.between or (entry.source or "", entry.target or "")
             joins_sites = {source, target} <= sites
             _check_ends(source, target, cluster, joins_sites, shared=entry.total_bandwidth is not None)

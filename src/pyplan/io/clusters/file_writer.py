@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pyplan.io.clusters.facts import Host, Measure
 from pyplan.io.clusters.survey import Survey
 from pyplan.io.files import FORMAT_VERSION
+from pyplan.io.printable import printable
 from pyplan.io.units import parse_bytes, parse_rate, parse_seconds
 from pyplan.spec.accelerators import ACCELERATORS
 from pyplan.spec.cluster import is_racked
@@ -32,16 +33,15 @@ def cluster_yaml(survey: Survey) -> str:
         ],
         "links": [_connection(pair, measure, pair[::-1] in both) for pair, measure in links],
     }
-    lines = [*(f"# Missing: {_one_line(line)}" for line in survey.missing), f"format_version: {FORMAT_VERSION}"]
+    lines = [
+        *(f"# Missing: {printable(line, len(line))}" for line in survey.missing),
+        f"format_version: {FORMAT_VERSION}",
+    ]
     for name, entries in sections.items():
         lines += [f"{name}:", *(line for entry in entries for line in _entry(entry))] if entries else []
     if assumed := dict.fromkeys(survey.assumed):
         lines += ["assumptions:  # Delete each one that you have settled.", *(f"  - {_text(a)}" for a in assumed)]
     return "\n".join(lines) + "\n"
-
-
-def _one_line(text: str) -> str:
-    return "".join(filter(str.isprintable, text))
 
 
 def _entry(fields: Fields) -> Iterator[str]:

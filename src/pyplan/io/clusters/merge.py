@@ -15,6 +15,7 @@ from pyplan.io.clusters.shorthand import as_shorthand, parse_shorthand
 from pyplan.io.clusters.survey import Survey, brief_hosts, names_by_kind
 from pyplan.io.clusters.wiring import add_wiring
 from pyplan.io.files import PathLike
+from pyplan.io.printable import JOINERS
 from pyplan.spec.checks import require_whole
 from pyplan.spec.cluster import MAX_DEVICES
 from pyplan.spec.hardware import Accelerator
@@ -80,7 +81,7 @@ def _choose_hosts(survey: Survey, files: list[Facts], parts: Parts) -> None:
     if listing:
         survey.missing += [] if survey.hosts else ["No host is usable."]
     elif ends := [end for facts in files for pair in facts.measures for end in pair]:
-        survey.hosts = {re.sub(r"[\s,\[\]]+", "-", end): Host(site=end) for end in ends}
+        survey.hosts = {re.sub(rf"[\s,\[\]{JOINERS}]+", "-", end): Host(site=end) for end in ends}
         survey.assumed.append("Each end of a link is taken as one host. Give a site's hosts as in 16xH100@SITE.")
     else:
         survey.hosts = {"host0": Host()}

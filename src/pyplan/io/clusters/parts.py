@@ -11,10 +11,11 @@ from pyplan.errors import InputError, quoted, suggestion
 from pyplan.io.accelerator_names import matching_accelerators
 from pyplan.io.amounts import parsed
 from pyplan.io.clusters.detection import facts_of, read_facts
-from pyplan.io.clusters.facts import Facts, printable
+from pyplan.io.clusters.facts import Facts
 from pyplan.io.clusters.formats.hostfile import read_hostfile
 from pyplan.io.clusters.shorthand import parse_shorthand
 from pyplan.io.files import PathLike, names_a_file
+from pyplan.io.printable import printable
 from pyplan.io.schema import plain_key
 from pyplan.io.units import parse_count, parse_rate, parse_seconds
 from pyplan.spec.checks import require_whole, require_within

@@ -3,12 +3,11 @@
 import json
 from dataclasses import MISSING, fields
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
-
 from pyplan.errors import quoted, suggestion
 from pyplan.io.document import Document
 from pyplan.io.files import FORMAT_VERSION
-from pyplan.io.schema import first_fault, plain_key
+from pyplan.io.printable import is_printable
+from pyplan.io.schema import plain_key, validate_as
 from pyplan.io.versions import check_version
 from pyplan.spec.model import Model
 
@@ -19,13 +18,9 @@ def parse_model(document: Document, name: str) -> Model:
     data = {plain_key(key): value for key, value in document.data.items() if plain_key(key) != "format_version"}
     if unknown := [key for key in data if key not in known]:
         raise document.error(unknown[:1], f"is not a known field. {suggestion(unknown[0], known)}")
-    try:
-        model = TypeAdapter(Model | None, config=ConfigDict(allow_inf_nan=False)).validate_python({"name": name} | data)
-    except ValidationError as error:
-        raise first_fault(document, error) from None
-    assert isinstance(model, Model)
+    model = validate_as(document, Model, {"name": name} | data)
     for text in (model.name, model.activation, *model.traits, *model.assumptions, *model.dtypes):
-        if not text.isprintable():
+        if not is_printable(text):
             raise document.error((), f"{quoted(text)} holds a control character.")
     return model
 

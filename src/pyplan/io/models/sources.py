@@ -14,6 +14,7 @@ from pyplan.io.models.checkpoint.inference import infer_model
 from pyplan.io.models.file import parse_model
 from pyplan.io.models.huggingface.config import parse_hf_config
 from pyplan.io.models.huggingface.hub import download_config
+from pyplan.io.printable import printable
 from pyplan.io.schema import plain_key
 from pyplan.spec.model import Model
 
@@ -63,7 +64,7 @@ def _name_of(path: Path) -> str:
     """The folder names the model where the file has the usual name."""
     usual = re.match(r"config\.json|(pytorch_)?model[.-].*safetensors|model\.safetensors", path.name)
     name = path.absolute().parent.name if usual else path.stem
-    return "".join(filter(str.isprintable, name)).strip("-.") or "model"
+    return printable(name).strip("-.") or "model"
 
 
 def _from_shards(shards: list[Path], path: Path, name: str) -> Model:

@@ -4,4 +4,8 @@ from pyplan.report.pages.allocation import AllocationResult
 from pyplan.report.pages.placement import PlacementResult
 from pyplan.report.pages.schedule import ScheduleResult
 
-RESULTS = {"place": PlacementResult, "schedule": ScheduleResult, "allocate": AllocationResult}
+RESULTS: dict[str, type[PlacementResult | ScheduleResult | AllocationResult]] = {
+    "place": PlacementResult,
+    "schedule": ScheduleResult,
+    "allocate": AllocationResult,
+}

@@ -4,8 +4,9 @@ from statistics import median
 
 from pydantic import Field
 
-from pyplan.io.clusters.facts import Facts, Measure, printable
+from pyplan.io.clusters.facts import Facts, Measure
 from pyplan.io.document import Document
+from pyplan.io.printable import printable
 from pyplan.io.schema import Name, Number, Schema, validate
 
 

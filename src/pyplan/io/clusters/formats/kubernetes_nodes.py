@@ -5,8 +5,9 @@ from typing import Any
 from pydantic import Field
 
 from pyplan.errors import quoted
-from pyplan.io.clusters.facts import Authority, Facts, Host, printable
+from pyplan.io.clusters.facts import Authority, Facts, Host
 from pyplan.io.document import Document
+from pyplan.io.printable import printable
 from pyplan.io.schema import Name, Schema, validate
 
 _RESOURCES = ("nvidia.com/gpu", "amd.com/gpu", "huawei.com/Ascend910")

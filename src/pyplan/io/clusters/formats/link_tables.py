@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pyplan.errors import quoted
-from pyplan.io.clusters.facts import Facts, Measure, numbered_lines, printable
-from pyplan.io.tables import is_summary, is_units_row, plain_cell
+from pyplan.io.clusters.facts import Facts, Measure, numbered_lines
+from pyplan.io.printable import printable
+from pyplan.io.tables import HEADER_LINES, SEPARATORS, is_summary, is_units_row, plain_cell
 from pyplan.io.units import parse_rate, parse_seconds
 
 MAX_CELLS = 2_000_000
 MAX_COLUMNS = 2000
-_HEADER_LINES = 30
-_SEPARATORS = ",;\t|"
 _SOURCE = re.compile(
     r"((site|host|node|region)[ _-]?)?(from|source|src|origin|client|a|1)([ _-]?(site|host|node|region))?"
 )
@@ -42,9 +41,9 @@ class _Quantity(NamedTuple):
 
 def table_rows(text: str) -> tuple[str, Rows] | None:
     """The title and the rows from the header on, or None if this is no table of links."""
-    raw, lines = text.split("\n"), numbered_lines(text)[: _HEADER_LINES + 2]
+    raw, lines = text.split("\n"), numbered_lines(text)[: HEADER_LINES + 2]
     for index, (number, line) in enumerate(lines):
-        for separator in (mark for mark in _SEPARATORS if 0 < line.count(mark) < MAX_COLUMNS):
+        for separator in (mark for mark in SEPARATORS if 0 < line.count(mark) < MAX_COLUMNS):
             header, *below = (_cells(raw[n - 1], separator) for n, _ in lines[index : index + 6])
             if _ends(header) or _is_matrix(header, below):
                 rows = [(n, _cells(row, separator)) for n, row in enumerate(raw[number - 1 :], number)]

@@ -5,7 +5,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from statistics import median
 
-from pyplan.io.clusters.facts import Collective, Facts, Host, numbered_lines, printable
+from pyplan.io.clusters.facts import Collective, Facts, Host, numbered_lines
+from pyplan.io.printable import printable
 
 # Rows are short. Longer lines are the library's own chatter.
 _MAX_LINE = 400

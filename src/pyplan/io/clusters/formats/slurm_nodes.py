@@ -7,9 +7,10 @@ from typing import Any
 
 from pyplan.errors import quoted
 from pyplan.io.accelerator_names import matching_accelerators
-from pyplan.io.clusters.facts import Authority, Facts, Host, numbered_lines, printable
+from pyplan.io.clusters.facts import Authority, Facts, Host, numbered_lines
 from pyplan.io.clusters.formats.slurm_syntax import continued_lines, settings
 from pyplan.io.document import Document
+from pyplan.io.printable import printable
 
 _UNUSABLE = re.compile(r"down|dra?i?ng|drain|fail|maint|not_respond|no_respond|futu?r|inval|reboot|boot|unk|error|\*$")
 _BUSY = re.compile(r"alloc|mix|comp|res")

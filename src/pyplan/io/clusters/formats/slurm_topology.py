@@ -1,8 +1,9 @@
 """Slurm's topology.conf, of switches or of blocks, and `scontrol show topology`."""
 
 from pyplan.errors import quoted
-from pyplan.io.clusters.facts import Authority, Facts, Host, printable
+from pyplan.io.clusters.facts import Authority, Facts, Host
 from pyplan.io.clusters.formats.slurm_syntax import continued_lines, settings
+from pyplan.io.printable import printable
 
 
 def read_topology(text: str, source: str) -> Facts:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from difflib import get_close_matches
 
-from pyplan.errors import InputError, quoted
+from pyplan.errors import quoted
 from pyplan.io.document import Document
 from pyplan.io.models.huggingface.architectures import ARCHITECTURES, NAMES, SAME_AS, SIZES
 from pyplan.io.models.huggingface.keys import Config
@@ -49,10 +49,8 @@ def parse_hf_config(document: Document, name: str) -> Model:
         assumptions.append("The multi-token-prediction layers are not counted.")
     dtype = next((part.word(key) for part in (config, outer) for key in ("dtype", "torch_dtype") if part.has(key)), "")
     shape |= {"traits": tuple(shape["traits"]), "dtypes": (dtype,) if dtype else ()}
-    try:
+    with document.blaming():
         return Model(name=name, assumptions=tuple(assumptions), **shape)
-    except InputError as error:
-        raise document.error((), str(error)) from None
 
 
 def _llama_shape(config: Config) -> Shape:
