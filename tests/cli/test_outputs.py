@@ -15,6 +15,7 @@ JOB = "--seq-len 1k --global-batch 64"
         ("two-sites.yaml", f"plan gpt2 FILE {JOB} -o FILE"),
         ("megatron-llama-3-8b.sh", "estimate FILE 64xH100 -o FILE"),
         ("megatron-llama-3-8b.sh", "model FILE -o FILE"),
+        ("cluster/hostfile", "cluster FILE H100 -o FILE"),
         ("runs.csv", "calibrate FILE -o FILE"),
         ("rlhf-distillation.yaml", "allocate FILE 32xH100 -o FILE"),
         ("schedule.yaml", "schedule FILE --torch-csv FILE"),
@@ -32,3 +33,23 @@ def test_a_missing_folder_is_found_before_the_search(cli, tmp_path):
     assert cli(*nothing_fits).code == 1
     outcome = cli(*nothing_fits, "-o", tmp_path / "absent/plan.json")
     assert (outcome.code, "cannot be written" in outcome.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (f"plan gpt2 A100 {JOB} -o plan.html", "would hold JSON, not HTML"),
+        (f"plan gpt2 A100 {JOB} -o -", "is not a file to write"),
+        (f"plan gpt2 A100 {JOB} --output=", "--output: is empty"),
+        ("model gpt2 -o model.json", "would hold YAML, not JSON. Name it .yaml."),
+        ("cluster A100 -o cluster.json", "would hold YAML, not JSON"),
+        ("export plan.json --to torch --output=", "--output: is empty"),
+        ("report plan.json -o plan.svg", "--svg writes a picture"),
+        ("report plan.json -o page --svg ./page", "Two outputs have one name"),
+    ],
+)
+def test_a_name_that_promises_something_else_is_refused(cli, tmp_path, monkeypatch, line, cause):
+    monkeypatch.chdir(tmp_path)
+    outcome = cli(*line.split())
+    assert (outcome.code, cause in outcome.err) == (2, True), outcome.err
+    assert list(tmp_path.iterdir()) == []

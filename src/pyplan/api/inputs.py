@@ -7,9 +7,10 @@ from typing import Any
 from pyplan.errors import InputError, suggestion
 from pyplan.io.amounts import batch_sequences, parsed, sequence_length
 from pyplan.io.clusters import ClusterSource, load_cluster
-from pyplan.io.files import PathLike
+from pyplan.io.files import PathLike, names_a_file
 from pyplan.io.models import ModelSource, load_model
 from pyplan.io.units import parse_count
+from pyplan.spec.catalogue import MODELS
 from pyplan.spec.checks import require_whole
 from pyplan.spec.job import Job
 from pyplan.spec.launchers import require_supported
@@ -38,6 +39,8 @@ def resolve(
     software: dict[str, Any] = {"framework": Space(launcher=launcher).rules.framework} | {
         k: v for k, v in given.items() if k in SOFTWARE
     }
+    if isinstance(cluster, str) and cluster in MODELS and not names_a_file(cluster):
+        raise InputError(f"cluster: {cluster} is a model. Give the model first, and then the cluster.")
     hardware = load_cluster(cluster)
     if software.get("precision") != "fp32" and not all(group.accelerator.has_flash for group in hardware.groups):
         software.setdefault("attention", "fused")

@@ -38,6 +38,8 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command:
+        if name in ("help", "version"):
+            raise InputError(f"{name} is an option: pyplan --{name}")
         if name not in COMMANDS:
             raise InputError(f"{quoted(name)} is not a command. {suggestion(name, COMMANDS)}")
         return command_from(name, import_module(f"pyplan.cli.commands.{name}").command)
@@ -52,7 +54,14 @@ def _print_version(context: click.Context, _: click.Parameter, asked: bool) -> N
         context.exit()
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 80})
+@click.group(
+    cls=_Commands,
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "max_content_width": 80,
+        "token_normalize_func": lambda option: option.replace("_", "-"),
+    },
+)
 @click.option(
     "--version",
     is_flag=True,
@@ -70,6 +79,13 @@ def app() -> None:
     """
 
 
+def _usage_message(error: click.UsageError) -> str:
+    message = error.format_message()
+    if error.ctx is None or isinstance(error, click.exceptions.NoArgsIsHelpError):
+        return message
+    return f"{message}{'.' * (not message.rstrip(')').endswith(('.', '?')))} See `{error.ctx.command_path} --help`."
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 when done, 1 for no feasible answer, 2 for bad input and 130 on Ctrl-C."""
     # Nothing here multiplies large matrices, and starting BLAS's threads costs more than a small job.
@@ -81,7 +97,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         sys.exit(app.main(arguments, prog_name="pyplan", standalone_mode=False) or 0)
     except click.UsageError as error:
-        print(error.format_message(), file=sys.stderr)
+        print(_usage_message(error), file=sys.stderr)
         sys.exit(2)
     except (InputError, InfeasibleError) as error:
         print(error, file=sys.stderr)

@@ -4,9 +4,20 @@ from typing import Annotated
 
 from pyplan.cli.parameters import Option
 
+
+def _seconds(text: str) -> float:
+    from pyplan.io.units import parse_seconds
+
+    try:
+        return float(text)
+    except ValueError:
+        return parse_seconds(text)
+
+
 Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
 Seed = Annotated[int, Option(metavar="N", help="The same input and seed give the same answer.")]
 Effort = Annotated[float, Option(metavar="X", help="Scale the search's default amount of work.")]
 TimeLimit = Annotated[
-    float | None, Option(metavar="SECONDS", help="Stop the search early; the answer may then vary by machine.")
+    float | None,
+    Option(metavar="TIME", parse=_seconds, help="Seconds, or such as 2min. The answer may then vary by machine."),
 ]

@@ -11,6 +11,8 @@ from typing import Any, get_args, get_origin
 
 import click
 
+from pyplan.errors import InputError
+
 
 @dataclass(frozen=True, kw_only=True)
 class Argument:
@@ -19,13 +21,19 @@ class Argument:
 
 
 class Option:
-    """Without `flags`, the parameter `time_limit` is `--time-limit`."""
+    """Without `flags`, the parameter `time_limit` is `--time-limit`. `parse` replaces the annotated type's own."""
 
     def __init__(
-        self, *flags: str, help: str, metavar: str | None = None, min: int | None = None, max: int | None = None
+        self,
+        *flags: str,
+        help: str,
+        metavar: str | None = None,
+        min: int | None = None,
+        max: int | None = None,
+        parse: Callable[[str], Any] | None = None,
     ) -> None:
         self.flags, self.help, self.metavar = flags, help, metavar
-        self.range = None if min is None and max is None else click.IntRange(min, max)
+        self.type = parse if min is None and max is None else click.IntRange(min, max)
 
 
 def taking(metavar: str, text: str, *flags: str) -> Option:
@@ -47,6 +55,10 @@ def command_from(name: str, function: Callable[..., None]) -> click.Command:
     parameters = signature(function).parameters.values()
 
     def run(**values: Any) -> None:
+        for option in command.params:
+            # As from a shell variable that is not set.
+            if option.metavar in ("FILE", "DIR") and values[str(option.name)] == "":
+                raise InputError(f"{option.opts[0]}: is empty. Give a name.")
         function(**{key: (list(value) or None) if isinstance(value, tuple) else value for key, value in values.items()})
 
     command = _Command(name, callback=run, params=list(map(_click_parameter, parameters)), help=getdoc(function))
@@ -69,7 +81,7 @@ def _click_parameter(parameter: Parameter) -> click.Parameter:
     if isinstance(marker, Argument):
         return click.Argument([parameter.name], nargs=-1 if several else 1, **shared)
     flags = marker.flags or [f"--{parameter.name.replace('_', '-')}"]
-    shared["type"] = marker.range or shared["type"]
+    shared["type"] = marker.type or shared["type"]
     shown = kind is not bool and shared.get("default", "") != ""
     return click.Option(
         [*flags, parameter.name],

@@ -4,7 +4,6 @@ import codecs
 import os
 import stat
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 
 from pyplan.errors import InputError
@@ -56,20 +55,6 @@ def write_text(path: PathLike, text: str, *, executable: bool = False) -> None:
             _replace(target.resolve(), text.encode(), 0o777 if executable else 0o666)
     except (OSError, ValueError) as error:
         raise InputError(f"{path}: cannot be written: {_cause(error)}.") from None
-
-
-def check_outputs(outputs: Iterable[str | None], *inputs: str | None) -> None:
-    """Before the work starts, so that a bad name costs no search, changes no other file and destroys no input."""
-    taken = {os.path.realpath(source): "an input" for source in inputs if source and os.path.exists(source)}  # noqa: PTH110
-    for output in outputs:
-        if output is None:
-            continue
-        place = os.path.realpath(output)
-        if place in taken:
-            raise InputError(f"{output}: is also {taken[place]}. Choose another name.")
-        if os.path.isdir(place) or not os.path.isdir(os.path.dirname(place)):  # noqa: PTH112, PTH120 (no error for a long name)
-            raise InputError(f"{output}: cannot be written: it is a folder, or in one that does not exist.")
-        taken[place] = "another output"
 
 
 def _replace(target: Path, data: bytes, mode: int) -> None:

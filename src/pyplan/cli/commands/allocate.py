@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pyplan.cli.job_options import ClusterName
 from pyplan.cli.options import Effort, Json, Seed, TimeLimit
+from pyplan.cli.outputs import check_output
 from pyplan.cli.parameters import Argument, Option, taking
 
 
@@ -45,11 +46,11 @@ def command(
     from pyplan.cli.views.allocation import print_step
     from pyplan.cli.views.allocation_json import step_json
     from pyplan.io.amounts import parsed
-    from pyplan.io.files import check_outputs, write_text
+    from pyplan.io.files import write_text
     from pyplan.io.units import parse_share
     from pyplan.rlhf.result import StepPlan
 
-    check_outputs([output], step, cluster, actor, critic, reference, reward, calibration)
+    check_output(output, "JSON", step, cluster, actor, critic, reference, reward, calibration)
     arguments: dict[str, Any] = {
         **{"actor": actor, "critic": critic, "reference": reference, "reward": reward},
         **{"global_batch": global_batch, "prompt_len": prompt_len, "response_len": response_len},

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from pyplan.cli.options import Json
+from pyplan.cli.outputs import check_output
 from pyplan.cli.parameters import Argument, Option
 from pyplan.errors import InputError
 
@@ -30,11 +31,10 @@ def command(
     from pyplan.io.calibration_file import save_calibration
     from pyplan.io.clusters.file import own_accelerators
     from pyplan.io.document import read_document
-    from pyplan.io.files import check_outputs
     from pyplan.io.runs import read_runs
     from pyplan.search.calibrate import fit
 
-    check_outputs([output], runs, accelerators)
+    check_output(output, "JSON", runs, accelerators)
     rows = read_runs(runs, own_accelerators(read_document(accelerators)) if accelerators else None)
     before = predictions(rows, {})
     if errors := [row["error"] for row in before if "error" in row]:

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from pyplan.cli.options import Json
+from pyplan.cli.outputs import check_output
 from pyplan.cli.parameters import Argument, Option
 from pyplan.errors import InputError
 
@@ -37,6 +38,8 @@ def command(
         return show_json(sheets_json()) if as_json else show(*sheets_view())
     if not parts:
         raise InputError("cluster: give files or a shorthand. `pyplan cluster --list` shows the accelerators.")
+    # A cluster file may be written over itself, with what the other parts add.
+    check_output(output, "YAML", *(part for part in parts if not part.lower().endswith((".yaml", ".yml"))))
     survey = survey_cluster(parts)
     if not survey.missing:
         survey.cluster()  # Whatever would stop a plan stops this too.

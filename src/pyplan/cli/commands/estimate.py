@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pyplan.cli.job_options import Output, job_arguments, with_job_options
 from pyplan.cli.options import Json
+from pyplan.cli.outputs import check_output
 from pyplan.cli.parameters import Argument, Option
 from pyplan.errors import InputError
 
@@ -51,9 +52,8 @@ def command(
         _show_runs(runs, options["calibration"], as_json)
         return
     from pyplan.api.planning import estimate
-    from pyplan.io.files import check_outputs
 
-    check_outputs([output], model, cluster, source, options["calibration"])
+    check_output(output, "JSON", model, cluster, source, options["calibration"])
     arguments = job_arguments(options, lists=False) | _places(layers_per_stage, hosts)
     if source is None and model is not None and _names_a_script(model):
         source, model = model, None
@@ -70,6 +70,8 @@ def command(
         found = compare(source, model, cluster, overrides | {"seq_len": seq_len, "global_batch": global_batch})
         _present(found.own, found.launcher, found, output, as_json)
         return
+    if model is not None and model.lower().endswith((".csv", ".tsv")):
+        raise InputError(f"{model}: a table of runs goes after --runs.")
     if model is None or cluster is None or seq_len is None or global_batch is None:
         raise InputError(f"{next(name for name, value in job.items() if value is None)}: is missing.")
     plan = estimate(model, cluster, seq_len=seq_len, global_batch=global_batch, **arguments)

@@ -43,7 +43,8 @@ def command(
         search_and_show("Planning again", lambda progress: [] if quick else what_would_help(ranking, progress), present)
         return
     if other is not None and why_not is not None:
-        raise InputError("why_not: give it or a second plan, not both.")
+        advice = "part its pairs with commas, as in tp=8,pp=4" if "=" in other else "give it or a second plan, not both"
+        raise InputError(f"why_not: {advice}.")
     if other is not None:
         second, labels = load(other).best, ("first", "second")
     else:

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from pyplan.cli.options import Json
+from pyplan.cli.outputs import check_output
 from pyplan.cli.parameters import Argument, Option
 from pyplan.errors import InputError
 
@@ -26,14 +27,14 @@ def command(
     """
     from pyplan.cli.terminal import show, show_json, stored_in
     from pyplan.cli.views.model import known_json, known_view, model_json, model_view
-    from pyplan.io.files import check_outputs, write_text
+    from pyplan.io.files import write_text
     from pyplan.io.models import load_model
 
     if listing:
         return show_json(known_json()) if as_json else show(*known_view())
     if source is None:
         raise InputError("model: give a name or a file. `pyplan model --list` shows the built-in names.")
-    check_outputs([output], source)
+    check_output(output, "YAML", source)
     model = load_model(source)
     if output:
         from pyplan.io.models.file import model_yaml

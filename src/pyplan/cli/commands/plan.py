@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from pyplan.cli.job_options import ClusterName, GlobalBatch, ModelName, Output, SeqLen, job_arguments, with_job_options
 from pyplan.cli.options import Effort, Json, Seed, TimeLimit
+from pyplan.cli.outputs import check_output
 from pyplan.cli.parameters import Option
 
 
@@ -43,11 +44,10 @@ def command(
     from pyplan.cli.terminal import search_and_show, show, show_json, stored_in
     from pyplan.cli.views.ranking import ranking_view
     from pyplan.cli.views.training import Training
-    from pyplan.io.files import check_outputs
     from pyplan.io.results.plan_json import ranking_json
     from pyplan.spec.plan import Ranking
 
-    check_outputs([output], model, cluster, options["calibration"])
+    check_output(output, "JSON", model, cluster, options["calibration"], advice="`pyplan report` then draws it.")
     training = Training.asked(tokens, price)
     arguments = job_arguments(options, lists=True)
     arguments |= {"seq_len": seq_len, "global_batch": global_batch, "top": top}

@@ -1,11 +1,13 @@
 """`pyplan replan`."""
 
+import re
 from typing import Annotated
 
 from pyplan.cli.job_options import Output
 from pyplan.cli.options import Json
+from pyplan.cli.outputs import check_output
 from pyplan.cli.parameters import Argument, Option
-from pyplan.errors import InputError
+from pyplan.errors import InputError, quoted
 
 
 def command(
@@ -34,10 +36,14 @@ def command(
 
     if not without and not added:
         raise InputError("Name the hosts that left with --without, or those that join with --with.")
+    check_output(output, "JSON")
     gone, new = (
         parsed(field, expand_hosts, ",".join(lists)) if lists else ()
         for field, lists in (("without", without), ("with", added))
     )
+    for name in new:
+        if re.fullmatch(r"\d+\s*[x*].+", name, re.IGNORECASE):
+            raise InputError(f"with: takes hosts' names, not {quoted(name)}. Write, say, --with new[1-2] --like host0.")
     ranking = load(plan)
     cluster = changed_cluster(ranking.best.inputs.cluster, gone, new, like)
     answer = replan(ranking, cluster, parsed("tolerance", parse_share, tolerance))

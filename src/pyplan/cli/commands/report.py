@@ -1,8 +1,10 @@
 """`pyplan report`."""
 
+from os.path import realpath
 from typing import Annotated
 
 from pyplan.cli.options import Json
+from pyplan.cli.outputs import check_output
 from pyplan.cli.parameters import Argument, Option, taking
 from pyplan.errors import InputError
 
@@ -29,7 +31,7 @@ def command(
     """
     from pyplan.api.reporting import report_page
     from pyplan.cli.terminal import show, show_json
-    from pyplan.io.files import check_outputs, write_text
+    from pyplan.io.files import write_text
     from pyplan.report import render
     from pyplan.report.events import trace_json
 
@@ -38,7 +40,11 @@ def command(
         raise InputError("--figure: give --svg FILE as well.")
     if not targets:
         raise InputError("Say what to write: -o page.html, --svg figure.svg or --trace trace.json.")
-    check_outputs(targets.values(), path)
+    if len({realpath(file) for file in targets.values()}) < len(targets):
+        raise InputError("Two outputs have one name. Give each its own.")
+    check_output(output, "HTML", path, advice="--svg writes a picture.")
+    check_output(svg, "SVG", path)
+    check_output(trace, "JSON", path)
     page = report_page(path, number, whole=trace is not None)
     if trace is not None and not page.events:
         raise InputError("--trace: a placement has no timeline.")

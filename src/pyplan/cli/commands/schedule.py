@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 from pyplan.cli.options import Effort, Json, Seed, TimeLimit
+from pyplan.cli.outputs import check_output
 from pyplan.cli.parameters import Argument, Option
 
 _FAMILIES = "search, gpipe, 1f1b, 1f1b-capped, interleaved, zb-h1, zb-h2, zero-bubble, zb-v, v-half or v-min."
@@ -52,7 +53,7 @@ def command(
     from pyplan.errors import InputError, Interrupted
     from pyplan.export.torch_schedule import torch_schedule_csv
     from pyplan.io.cases.schedule import read_pipeline
-    from pyplan.io.files import check_outputs, write_text
+    from pyplan.io.files import write_text
     from pyplan.schedule import memory_curve, published_schedules, schedule
     from pyplan.spec.budget import Budget, Progress
 
@@ -68,7 +69,7 @@ def command(
     }
     if case is None and all(value is None for value in options.values()):
         raise InputError("Give a case file, or --stages, --microbatches and the costs. --help has examples.")
-    check_outputs([torch_csv], case)
+    check_output(torch_csv, "CSV", case)
     budget = Budget(seed, effort, time_limit)
     pipeline = read_pipeline(case, options)
     family, objective = family.strip().lower().replace("_", "-"), objective.strip().lower()

@@ -53,7 +53,9 @@ def _verdict(own: Plan, best: Plan, launcher: str) -> str:
         return f"yours does not fit; the best for {launcher} does"
     if gain < _WORTHWHILE:
         return f"pyplan finds nothing clearly faster for {launcher}"
-    return f"the best for {launcher} is {gain:.2f} times as fast; `pyplan plan --for {launcher}` stores it for export"
+    ours, theirs = best.layout.devices, own.layout.devices
+    how = f"{gain:.2f} times as fast" + f", on {ours:,} devices rather than {theirs:,}" * (ours != theirs)
+    return f"the best for {launcher} is {how}; `pyplan plan --for {launcher}` stores it for export"
 
 
 def _settings(plan: Plan, launcher: str) -> dict[str, Any]:

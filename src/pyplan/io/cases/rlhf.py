@@ -10,6 +10,7 @@ from pyplan.io.models import load_model
 from pyplan.io.units import parse_count
 from pyplan.rlhf.algorithms import ALGORITHMS, built_in
 from pyplan.rlhf.workflow import Workflow
+from pyplan.spec.checks import DOUBTFUL_SEQUENCES
 from pyplan.spec.model import Model
 
 SIZES = {"global_batch": "sequences", "prompt_len": "prompt_len", "response_len": "response_len"}
@@ -21,7 +22,11 @@ Models = Mapping[str, PathLike | Model | None]
 def load_workflow(source: PathLike, models: Models, amounts: Mapping[str, int | str | None]) -> Workflow:
     """The `models` and `amounts` that are not None replace a file's own."""
     given = {name: model for name, model in models.items() if model is not None}
-    numbers = {name: parsed(name, count, value) for name, value in amounts.items() if value is not None}
+    numbers = {
+        name: parsed(name, responses if name == "global_batch" else count, value)
+        for name, value in amounts.items()
+        if value is not None
+    }
     algorithm = str(source).strip().lower()
     if algorithm in ALGORITHMS:
         return _built_in(algorithm, given, numbers)
@@ -35,6 +40,13 @@ def load_workflow(source: PathLike, models: Models, amounts: Mapping[str, int | 
 def count(value: Any) -> int:
     """`2k` is 2048."""
     return parse_count(value, base=1024)
+
+
+def responses(value: Any) -> int:
+    """In `pyplan plan`, a batch of `4M` counts tokens."""
+    if (batch := count(value)) >= DOUBTFUL_SEQUENCES and str(value).strip().lower().endswith(("m", "mi")):
+        raise ValueError(f"counts responses here, not tokens. If {batch:,} responses are meant, write that number.")
+    return batch
 
 
 def role_model(role: str, source: PathLike | Model) -> Model:

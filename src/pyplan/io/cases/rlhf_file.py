@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator
 
 from pyplan.errors import InputError, quoted, suggestion
-from pyplan.io.cases.rlhf import SIZES, UPDATES, count, role_model
+from pyplan.io.cases.rlhf import SIZES, UPDATES, count, responses, role_model
 from pyplan.io.document import Document, read_document
 from pyplan.io.files import PathLike, names_a_file
 from pyplan.io.schema import Name, Schema, validate
@@ -31,7 +31,7 @@ _Count = Annotated[int, BeforeValidator(count)] | None
 
 
 class _Amounts(Schema):
-    global_batch: _Count = None
+    global_batch: Annotated[int, BeforeValidator(responses)] | None = None
     prompt_len: _Count = None
     response_len: _Count = None
     minibatches: _Count = None

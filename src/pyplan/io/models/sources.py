@@ -18,6 +18,14 @@ from pyplan.io.printable import printable
 from pyplan.io.schema import plain_key
 from pyplan.spec.model import Model
 
+_DEEPSPEED = "is a DeepSpeed config, which names no model. Score it with `pyplan estimate MODEL CLUSTER --from FILE`."
+# Files that are given for a model by mistake, by a key that tells them.
+_OTHER_FILES = {
+    "hosts": "is a cluster. Give the model first, and then the cluster.",
+    "plans": "is a plan file, not a model. `pyplan explain` reads it.",
+    **dict.fromkeys(("zero_optimization", "train_batch_size", "train_micro_batch_size_per_gpu"), _DEEPSPEED),
+}
+
 
 def read_model(source: PathLike) -> Model:
     path = _chosen_in(Path(source)) if Path(source).is_dir() else Path(source)
@@ -35,6 +43,9 @@ def read_model(source: PathLike) -> Model:
         return _from_shards(indexed_shards(document), path, name)
     if "model_type" not in keys and keys & {"layers", "hidden"}:
         return parse_model(document, name)
+    for key, cause in _OTHER_FILES.items():
+        if key in keys and "model_type" not in keys:
+            raise document.error((), cause)
     return parse_hf_config(document, name)
 
 
