@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from pyplan.api.inputs import resolve
+from pyplan.api.inputs import native, resolve
 from pyplan.io.cases.rlhf import load_workflow
 from pyplan.io.clusters import ClusterSource
 from pyplan.io.files import PathLike
@@ -33,7 +33,7 @@ def allocate(
     precision: str = "bf16",
     chunked_loss: bool = False,
     calibration: PathLike | Mapping[str, float] | None = None,
-    margin: float = 0.1,
+    margin: float | str = 0.1,
     seed: int = 0,
     effort: float = 1.0,
     time_limit: float | None = None,
@@ -44,7 +44,7 @@ def allocate(
     `global_batch` counts responses. A `reference` or a `reward` of "none" leaves that call out.
     Raises InputError for bad input, and InfeasibleError when nothing fits.
     """
-    budget = Budget(seed, effort, time_limit)
+    budget = Budget(*native([seed, effort, time_limit]))
     require_whole("min_devices", min_devices)
     require_choice("precision", precision, ("bf16", "fp16", "fp32"))
     models = {"actor": actor, "critic": critic, "reference": reference, "reward": reward}

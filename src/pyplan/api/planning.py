@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pyplan.api.inputs import resolve, token_count
+from pyplan.api.inputs import native, resolve, token_count
 from pyplan.errors import InputError
 from pyplan.io.amounts import parsed
 from pyplan.io.clusters import ClusterSource
@@ -15,6 +15,7 @@ from pyplan.search.estimate import estimate_layout, layout_from
 from pyplan.search.planner import rank_plans
 from pyplan.spec.budget import Budget, Progress
 from pyplan.spec.checks import require_within
+from pyplan.spec.hostlist import expand_hosts
 from pyplan.spec.plan import DEFAULT_TOP, Plan, Ranking
 from pyplan.spec.space import Space
 
@@ -30,7 +31,7 @@ def plan(
     tokens: int | str | None = None,
     deadline: float | str | None = None,
     calibration: PathLike | Mapping[str, float] | None = None,
-    margin: float | None = None,
+    margin: float | str | None = None,
     seed: int = 0,
     effort: float = 1.0,
     time_limit: float | None = None,
@@ -45,14 +46,14 @@ def plan(
     Raises InputError for bad input, and InfeasibleError when nothing fits.
     """
     inputs, pins = resolve(model, cluster, seq_len, global_batch, launcher, calibration, margin, **choices)
-    space, budget = Space(launcher=launcher, **pins), Budget(seed, effort, time_limit)
+    space, budget = Space(launcher=launcher or "", **pins), Budget(*native([seed, effort, time_limit]))
     if deadline is not None:
         if tokens is None:
             raise InputError("deadline: give the tokens to train on as well.")
         seconds = parsed("deadline", parse_seconds, deadline) if isinstance(deadline, str) else deadline
         require_within("deadline", seconds, 1, 1e12)
         inputs = sized_for_deadline(inputs, space, token_count(tokens), seconds)
-    return rank_plans(inputs, space, top, budget, progress)
+    return rank_plans(inputs, space, native(top), budget, progress)
 
 
 def estimate(
@@ -63,9 +64,9 @@ def estimate(
     global_batch: int | str,
     launcher: str = "",
     layers_per_stage: Sequence[int] | None = None,
-    hosts: Sequence[str] | None = None,
+    hosts: Sequence[str] | str | None = None,
     calibration: PathLike | Mapping[str, float] | None = None,
-    margin: float | None = None,
+    margin: float | str | None = None,
     seed: int = 0,
     effort: float = 1.0,
     **choices: Any,
@@ -73,7 +74,10 @@ def estimate(
     """The plan for one layout, whether it fits or not: see its `fits`.
 
     `choices` describe the software as for `plan`, and give the fields of a `Layout`. `dp` defaults to all the
-    devices that are left. Without `layers_per_stage` the planner splits the layers.
+    devices that are left. Without `layers_per_stage` the planner splits the layers. `hosts` are names in
+    rank order, or a Slurm host list.
     """
     inputs, given = resolve(model, cluster, seq_len, global_batch, launcher, calibration, margin, **choices)
-    return estimate_layout(inputs, layout_from(given, inputs), layers_per_stage, hosts, launcher, Budget(seed, effort))
+    names = parsed("hosts", expand_hosts, hosts) if isinstance(hosts, str) else native(hosts)
+    layout, budget = layout_from(given, inputs), Budget(native(seed), native(effort))
+    return estimate_layout(inputs, layout, native(layers_per_stage), names, launcher, budget)

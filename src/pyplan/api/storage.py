@@ -1,12 +1,19 @@
 """Plan files. A rank that only loads a plan does not pay for importing the search."""
 
+from pyplan.errors import InputError
 from pyplan.io.files import PathLike
 from pyplan.io.results.plan_json import save_ranking
-from pyplan.spec.plan import Ranking
+from pyplan.spec.plan import Plan, Ranking
 
 
-def save(ranking: Ranking, path: PathLike) -> None:
-    """Write a plan file, whole or not at all."""
+def save(ranking: Ranking | Plan, path: PathLike) -> None:
+    """Write a plan file, whole or not at all. A single plan is stored as a ranking of one."""
+    if isinstance(ranking, Plan):
+        from pyplan.search.estimate import ranking_of_one
+
+        ranking = ranking_of_one(ranking)
+    if not isinstance(ranking, Ranking):
+        raise InputError("save: give a Ranking or a Plan, and then the path.")
     save_ranking(ranking, path)
 
 

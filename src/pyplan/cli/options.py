@@ -19,5 +19,5 @@ Seed = Annotated[int, Option(metavar="N", help="The same input and seed give the
 Effort = Annotated[float, Option(metavar="X", help="Scale the search's default amount of work.")]
 TimeLimit = Annotated[
     float | None,
-    Option(metavar="TIME", parse=_seconds, help="Seconds, or such as 2min. The answer may then vary by machine."),
+    Option(metavar="TIME", parse=_seconds, help="Stop after, say, 30s. The answer may then vary by machine."),
 ]

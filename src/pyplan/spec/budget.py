@@ -27,9 +27,11 @@ class Budget:
     def __post_init__(self) -> None:
         if not (isinstance(self.seed, int) and 0 <= self.seed < 2**63):
             raise InputError(f"seed: {quoted(self.seed)} is not a whole number from 0 to 2^63 - 1.")
-        if not 0 < self.effort <= MAX_EFFORT:
-            raise InputError(f"effort: {quoted(self.effort)} is not above 0 and at most {MAX_EFFORT:,}.")
-        if self.time_limit is not None and not 0 < self.time_limit < math.inf:
+        if not (isinstance(self.effort, int | float) and 0 < self.effort <= MAX_EFFORT):
+            raise InputError(f"effort: {quoted(self.effort)} is not a number above 0 and at most {MAX_EFFORT:,}.")
+        if self.time_limit is not None and not (
+            isinstance(self.time_limit, int | float) and 0 < self.time_limit < math.inf
+        ):
             raise InputError(f"time limit: {quoted(self.time_limit)} is not a positive number of seconds.")
 
     def start_clock(self) -> Callable[[], bool]:

@@ -45,9 +45,7 @@ def command(
     from pyplan.cli.terminal import search_and_show, show_json, stored_in
     from pyplan.cli.views.allocation import print_step
     from pyplan.cli.views.allocation_json import step_json
-    from pyplan.io.amounts import parsed
     from pyplan.io.files import write_text
-    from pyplan.io.units import parse_share
     from pyplan.rlhf.result import StepPlan
 
     check_output(output, "JSON", step, cluster, actor, critic, reference, reward, calibration)
@@ -56,7 +54,7 @@ def command(
         **{"global_batch": global_batch, "prompt_len": prompt_len, "response_len": response_len},
         **{"minibatches": minibatches, "epochs": epochs, "offload": not no_offload, "min_devices": min_devices},
         **{"precision": precision.strip().lower(), "chunked_loss": chunked_loss, "calibration": calibration},
-        **{"margin": parsed("margin", parse_share, margin), "seed": seed, "effort": effort, "time_limit": time_limit},
+        **{"margin": margin, "seed": seed, "effort": effort, "time_limit": time_limit},
     }
 
     def present(plan: StepPlan) -> None:

@@ -30,7 +30,7 @@ def command(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Predict the time and memory of one layout, or of a table of runs.
+    """Predict the time and memory of one layout, or a table of runs.
 
     Your own Megatron script or DeepSpeed config is shown beside the best plan.
     The script is read, never run, and options override what it says.
@@ -52,9 +52,14 @@ def command(
         _show_runs(runs, options["calibration"], as_json)
         return
     from pyplan.api.planning import estimate
+    from pyplan.io.amounts import parsed
+    from pyplan.io.units import parse_count
 
     check_output(output, "JSON", model, cluster, source, options["calibration"])
-    arguments = job_arguments(options, lists=False) | _places(layers_per_stage, hosts)
+    arguments: dict[str, Any] = job_arguments(options, lists=False) | {"hosts": hosts}
+    if layers_per_stage is not None:
+        counts = layers_per_stage.split(",")
+        arguments["layers_per_stage"] = [parsed("layers_per_stage", parse_count, count) for count in counts]
     if source is None and model is not None and _names_a_script(model):
         source, model = model, None
     elif source is not None and cluster is None:
@@ -76,19 +81,6 @@ def command(
         raise InputError(f"{next(name for name, value in job.items() if value is None)}: is missing.")
     plan = estimate(model, cluster, seq_len=seq_len, global_batch=global_batch, **arguments)
     _present(plan, arguments["launcher"], None, output, as_json)
-
-
-def _places(layers_per_stage: str | None, hosts: str | None) -> dict[str, Any]:
-    from pyplan.io.amounts import parsed
-    from pyplan.io.units import parse_count
-    from pyplan.spec.hostlist import expand_hosts
-
-    given: dict[str, Any] = {}
-    if layers_per_stage is not None:
-        given["layers_per_stage"] = [parsed("layers_per_stage", parse_count, n) for n in layers_per_stage.split(",")]
-    if hosts is not None:
-        given["hosts"] = parsed("hosts", expand_hosts, hosts)
-    return given
 
 
 def _names_a_script(word: str) -> bool:

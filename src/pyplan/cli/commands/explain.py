@@ -17,7 +17,7 @@ def command(
     quick: Annotated[bool, Option("--quick", help="Do not plan again to see what would help.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Say why a plan takes its time and memory, and why the others lost.
+    """Say where a plan's time and memory go, and why the others lost.
 
     \b
     Examples:

@@ -22,7 +22,7 @@ def command(
     number: Annotated[int, Option("--plan", metavar="N", help="Which of the ranked plans, from 1.")] = 1,
     as_json: Json = False,
 ) -> None:
-    """Write a plan as a launcher's files, with scripts that keep its placement.
+    """Write a plan as a launcher's files and the scripts to start it.
 
     \b
     Examples:

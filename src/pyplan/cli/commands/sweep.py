@@ -27,7 +27,7 @@ def command(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Plan every combination of some models, clusters, lengths and batches.
+    """Plan a grid of models, clusters, lengths and batches.
 
     An interrupted sweep goes on when the same command is run again.
 
