@@ -35,6 +35,14 @@ def test_megatrons_defaults_are_gpt2():
         ("--swiglu", {"ffn_hidden": 2048, "gated_mlp": True}),
         ("--num-query-groups 4", {"kv_heads": 12}),
         ("--num_query_groups=4 --group-query-attention --hidden-size 1536", {"kv_heads": 4, "head_dim": 128}),
+        ("--position-embedding-type alibi", {"traits": ("ALiBi",), "learned_positions": 0}),
+        ("--no-position-embedding", {"traits": ("no positions",), "learned_positions": 0}),
+        ("--no-position-embedding --use-rotary-position-embeddings", {"traits": (), "learned_positions": 0}),
+        (
+            "--position-embedding-type rope --rotary-percent 0.5 --use-rope-scaling",
+            {"traits": ("rope scaling: llama3 x8", "partial rotary: 0.5")},
+        ),
+        ("--deepspeed --num-experts 4 --expert-interval 2", {"dense_layers": (0, 2, 4, 6, 8, 10), "top_k": 1}),
         ("--num-experts 4 --moe-layer-freq 3", {"dense_layers": (1, 2, 4, 5, 7, 8, 10, 11), "top_k": 2}),
         ("--num-experts 4 --moe-layer-freq '([1]*3+[0,1,0])*2'", {"dense_layers": (3, 5, 9, 11)}),
         (
@@ -126,3 +134,20 @@ def test_a_flag_that_hangs_on_the_machine_is_not_guessed():
     text = f"if [ -f big ]; then L=24; else L=12; fi; python pretrain_gpt.py --num-layers $L {GPT}"
     with pytest.raises(pyplan.InputError, match="--num-layers: depends on a condition"):
         read_megatron_model(text)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [("--deepspeed --num-experts 4", "--expert-interval: is missing"), ("--num-experts 4 8", "different numbers")],
+)
+def test_experts_that_the_flags_leave_in_doubt_are_refused(flags, cause):
+    with pytest.raises(pyplan.InputError, match=cause):
+        read(flags)
+
+
+def test_a_script_with_alibi_is_compared_but_never_exported_with_rotary_positions(cli):
+    line = f"--num-layers 12 {GPT} --position-embedding-type alibi --seq-length 1024 --micro-batch-size 1"
+    assert cli("estimate", "8xH100", "--from", line, "--json").json["best"]["step_seconds"] > 0
+    plan = pyplan.estimate(read_megatron_model(line), "8xH100", seq_len=1024, global_batch=8)
+    with pytest.raises(pyplan.InputError, match="ALiBi"):
+        pyplan.export(plan, "megatron")

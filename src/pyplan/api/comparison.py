@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +51,8 @@ def compare(source: str, model: str | None, cluster_name: str, overrides: Mappin
     same = {name: getattr(own.inputs.job, name) for name in ("seq_len", "global_batch", *SOFTWARE)}
     same |= {"calibration": own.inputs.calibration, "margin": own.inputs.margin}
     try:
-        best = plan(built, cluster, launcher=launcher, top=1, **same).best
+        # The user's settings already build the model, whatever an export could not say of it.
+        best = plan(replace(built, traits=()) if found.model else built, cluster, launcher=launcher, top=1, **same).best
     except (InfeasibleError, InputError) as error:
         best = None
         warnings.append(f"There is no plan to compare with: {str(error).splitlines()[0]}")

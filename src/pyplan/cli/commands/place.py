@@ -32,7 +32,8 @@ def command(
       pyplan place examples/placement-regions.yaml --method gcma --seed 7
     """
     from pyplan.cli.terminal import search_and_show, show, show_json
-    from pyplan.cli.views.placement import placement_json, placement_view
+    from pyplan.cli.views.placement import placement_view
+    from pyplan.cli.views.placement_json import placement_json
     from pyplan.io.cases.placement import read_placement_case
     from pyplan.placement import GAIN_RULES, METHODS, NUMBERINGS, Placement, place
     from pyplan.placement.choices import chosen

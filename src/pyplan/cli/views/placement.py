@@ -1,55 +1,22 @@
-"""A placement as text and as JSON."""
+"""A placement as text."""
 
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from itertools import groupby
-from typing import Any
 
-import numpy as np
 from rich.console import RenderableType
 
 from pyplan.cli.terminal import WIDTH, table
+from pyplan.cli.views.placement_json import improvements
 from pyplan.io.cases.placement import PlacementCase
 from pyplan.placement import Link, Placement
-from pyplan.report.figures.links import LinkMap, link_map
 from pyplan.spec.wording import bit_rate, counted, number, span
 
 _MAX_ROWS = 24
 _MAX_SITES_IN_ROW = 4
 _MAX_LISTED = 12
 _HISTORY_POINTS = 6
-
-
-def placement_json(case: PlacementCase, placement: Placement, numbering: str) -> dict[str, Any]:
-    """Costs are seconds per step, and null where a grid would need a missing link."""
-    labels = case.problem.network.labels
-    index_of = {name: index for index, name in enumerate(dict.fromkeys(labels))}
-    return {
-        "name": case.name,
-        "grid": placement.grid,
-        "cost": placement.cost,
-        "lower_bound": placement.lower_bound,
-        "gap": placement.gap,
-        "optimal": placement.optimal,
-        "data_parallel": placement.data_parallel,
-        "pipeline": placement.pipeline,
-        "boundaries": placement.boundaries,
-        "data_parallel_link": _link_json(placement.data_parallel_link),
-        "pipeline_link": _link_json(placement.pipeline_link),
-        "given_cost": _finite(placement.given_cost),
-        "random_cost": _finite(placement.random_cost),
-        "tensor_parallel": placement.tensor_parallel,
-        "numbering": numbering,
-        "rank_map": placement.rank_map(numbering),
-        "spares": placement.spares,
-        "site_names": list(index_of),
-        "device_sites": [index_of[label] for label in labels],
-        "candidates": len(placement.history),
-        "history": [{"candidate": candidate, "cost": cost} for candidate, cost in _improvements(placement)],
-        "links": asdict(_links(case, placement)),
-    }
 
 
 def placement_view(case: PlacementCase, placement: Placement, numbering: str) -> Iterator[RenderableType]:
@@ -79,34 +46,6 @@ def placement_view(case: PlacementCase, placement: Placement, numbering: str) ->
     yield _history(placement)
     yield ""
     yield from _rank_map(placement, numbering)
-
-
-def _links(case: PlacementCase, placement: Placement) -> LinkMap:
-    """By site, or by runs of devices where there is only one."""
-    network, stages = case.problem.network, len(placement.grid)
-    labels = network.labels if len(set(network.labels)) > 1 else [str(device) for device in range(network.devices)]
-    return link_map(
-        labels,
-        lambda source, target: (network.latency.between(source, target), network.bandwidth.between(source, target)),
-        np.reshape(placement.rank_map(), (stages, -1)),
-        np.column_stack([np.arange(stages - 1), np.arange(1, stages)]),
-    )
-
-
-def _finite(seconds: float) -> float | None:
-    return seconds if math.isfinite(seconds) else None
-
-
-def _link_json(link: Link | None) -> dict[str, Any] | None:
-    if link is None:
-        return None
-    speed = {"latency_ms": link.latency * 1e3, "bandwidth_gbps": link.bandwidth * 8 / 1e9, "seconds": link.seconds}
-    return {"stage": link.stage, "source": link.source, "target": link.target, **speed}
-
-
-def _improvements(placement: Placement) -> list[tuple[int, float]]:
-    before = (math.inf, *placement.history)
-    return [(index + 1, cost) for index, cost in enumerate(placement.history) if cost < before[index]]
 
 
 def _seconds(seconds: float) -> str:
@@ -157,7 +96,7 @@ def _grid_by_device(placement: Placement) -> RenderableType:
 
 
 def _history(placement: Placement) -> RenderableType:
-    points = _improvements(placement)
+    points = improvements(placement)
     spread = sorted({index * (len(points) - 1) // (_HISTORY_POINTS - 1) for index in range(_HISTORY_POINTS)})
     candidates, costs = zip(*(points[index] for index in spread), strict=True)
     headers = (f"Candidate (of {len(placement.history):,})", *(f"{candidate:,}" for candidate in candidates))

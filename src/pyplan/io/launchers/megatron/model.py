@@ -1,6 +1,7 @@
 """The model that Megatron builds from its arguments, defaults and all."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -82,11 +83,16 @@ def _vocab(arguments: Arguments, fallback: int | None) -> int:
 
 def _positions(arguments: Arguments, layers: int) -> dict[str, Any]:
     kinds = ("learned_absolute", "rope", "yarn", "none", "alibi")
-    learned = arguments.choice("position-embedding-type", kinds, "learned_absolute") == "learned_absolute"
-    learned &= not (arguments.has("use-rotary-position-embeddings") or arguments.has("no-position-embedding"))
+    kind = arguments.choice("position-embedding-type", kinds, "learned_absolute")
+    if arguments.has("use-rotary-position-embeddings"):
+        kind = "rope"
+    elif kind == "learned_absolute" and arguments.has("no-position-embedding"):
+        kind = "none"
+    learned = kind == "learned_absolute"
     positions = arguments.whole("max-position-embeddings", None if learned else 0)
     found: dict[str, Any] = {"learned_positions": learned * positions, "max_positions": positions}
     found |= {"rope_theta": arguments.number("rotary-base", arguments.number("rope-theta", 10_000))}
+    found["traits"] = tuple(_position_traits(arguments, kind))
     if not arguments.has("window-size"):
         return found
     text = arguments.text("window-size")
@@ -99,6 +105,19 @@ def _positions(arguments: Arguments, layers: int) -> dict[str, Any]:
     else:
         full = _zeros(arguments, "window-attn-skip-freq", layers)
     return found | {"sliding_window": int(match[1]) + 1, "full_attention_layers": full}
+
+
+def _position_traits(arguments: Arguments, kind: str) -> Iterator[str]:
+    """In the words of a config.json's reader, so that an export states them or refuses the model."""
+    if kind in ("alibi", "none"):
+        yield "ALiBi" if kind == "alibi" else "no positions"
+    elif kind != "learned_absolute":
+        if kind == "yarn":
+            yield "rope scaling: yarn"
+        elif arguments.has("use-rope-scaling"):
+            yield f"rope scaling: llama3 x{arguments.number('rope-scaling-factor', 8):g}"
+        if (share := arguments.number("rotary-percent", 1)) != 1:
+            yield f"partial rotary: {share:g}"
 
 
 def _latent(arguments: Arguments, heads: int) -> dict[str, Any]:
@@ -120,6 +139,12 @@ def _experts(arguments: Arguments, layers: int, ffn_hidden: int) -> dict[str, An
     # Megatron-DeepSpeed writes one expert for none.
     if (experts := arguments.whole("num-experts", 0, least=0)) < 2:
         return {}
+    if len({word for word in arguments.values["num-experts"] if word.isdecimal()}) > 1:
+        raise arguments.error("num-experts", "pyplan cannot count layers with different numbers of experts.")
+    # Megatron-DeepSpeed routes to one expert unless told, and its forks differ in which layers have experts.
+    deepspeed = arguments.has("deepspeed") and not arguments.has("moe-layer-freq")
+    if deepspeed and not arguments.has("expert-interval"):
+        raise arguments.error("expert-interval", "is missing, and its default is 1 or 2 by the fork. Write it out.")
     if arguments.has("expert-interval"):
         every = arguments.whole("expert-interval")
         dense = tuple(layer for layer in range(layers) if (layer + 1) % every)
@@ -130,7 +155,7 @@ def _experts(arguments: Arguments, layers: int, ffn_hidden: int) -> dict[str, An
         dense = _zeros(arguments, "moe-layer-freq", layers)
     return {
         "experts": experts,
-        "top_k": arguments.whole("moe-router-topk", arguments.whole("topk", 2)),
+        "top_k": arguments.whole("moe-router-topk", arguments.whole("topk", 1 if deepspeed else 2)),
         "expert_ffn_hidden": arguments.whole("moe-ffn-hidden-size", ffn_hidden),
         "shared_ffn_hidden": arguments.whole("moe-shared-expert-intermediate-size", 0),
         "dense_layers": dense,
