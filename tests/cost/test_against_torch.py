@@ -1,11 +1,12 @@
 """The weights and the saved activations of one layer, against what PyTorch's autograd really keeps."""
 
 from dataclasses import replace
+from itertools import accumulate
 
 import pytest
 
 from pyplan.cost.activations import layer_activations
-from pyplan.cost.constants import Constants
+from pyplan.cost.constants import Constants, constants_for
 from pyplan.cost.parameters import layer_parameters
 from pyplan.cost.shard import Shard
 from pyplan.spec.catalogue import MODELS
@@ -91,3 +92,23 @@ def test_a_layer_of_transformers(family, implementation, attention, kv_heads):
     # The rotary tables are saved too, but all the layers share them.
     measured = saved_bytes(layer, x, position_embeddings=positions) - sum(table.nbytes for table in positions)
     assert predicted_bytes(model, attention=attention, fused_norm=False) == pytest.approx(measured, rel=0.005)
+
+
+def peak_bytes(work):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
+        work()
+    events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
+    return max(accumulate(event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())))
+
+
+@pytest.mark.parametrize("framework", ["deepspeed", "other"])
+def test_the_loss_of_transformers(framework):
+    losses, vocab = pytest.importorskip("transformers.loss.loss_utils"), 4096
+    head, labels = torch.nn.Linear(8, vocab, bias=False).bfloat16(), torch.zeros(BATCH, LENGTH, dtype=torch.long)
+
+    def step():
+        logits = head(torch.zeros(BATCH, LENGTH, 8, dtype=torch.bfloat16))
+        losses.ForCausalLMLoss(logits, labels, vocab).backward()
+
+    per_logit = peak_bytes(step) / (BATCH * LENGTH * vocab)
+    assert constants_for("hopper", framework).logit_bytes == pytest.approx(per_logit, rel=0.005)

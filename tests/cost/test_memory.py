@@ -99,3 +99,16 @@ def test_a_tied_table_is_held_once_on_one_rank_and_twice_on_two():
     assert sum(rank.parameters for rank in estimate(tied, pp=2).ranks) == estimate(DENSE).ranks[0].parameters
     folded = estimate(tied, pp=2, schedule="zb-v")
     assert sum(rank.parameters for rank in folded.ranks) == estimate(tied).ranks[0].parameters
+
+
+@pytest.mark.parametrize(("launcher", "shards"), [("megatron", 4), ("deepspeed", 1)])
+def test_tensor_parallelism_divides_the_logits_only_where_the_loss_is_split(launcher, shards):
+    model = replace(DENSE, vocab=32_768)
+    whole, split = (estimate(model, launcher=launcher, tp=tp, sequence_parallel=False) for tp in (1, 4))
+    assert split.ranks[0].memory.logits == pytest.approx(whole.ranks[0].memory.logits / shards)
+
+
+def test_gradients_that_are_reduced_all_at_once_need_room_for_their_copy():
+    alone, reduced = (estimate(framework="nanotron", zero_stage=1, tp=8, cluster=f"{n}xH100") for n in (8, 16))
+    extra = reduced.ranks[0].memory.buffers - alone.ranks[0].memory.buffers
+    assert extra == pytest.approx(alone.ranks[0].memory.weights, rel=0.1)  # About one copy in 16 bits.

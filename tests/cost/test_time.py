@@ -113,3 +113,16 @@ def test_real_links_give_the_closed_forms_where_all_are_alike(choices):
     assert estimate(hardware=fast, **choices).step_seconds == pytest.approx(
         estimate(hardware="32xH100", **choices).step_seconds
     )
+
+
+def test_an_odd_vocabulary_slows_the_head_unless_the_framework_pads_it():
+    def matmul(vocab, framework):
+        return estimate(replace(DENSE, vocab=vocab), framework=framework).time.matmul
+
+    assert matmul(50_257, "megatron") == matmul(50_304, "megatron")
+    assert matmul(50_257, "fsdp") > matmul(50_304, "fsdp")
+
+
+def test_a_gb300_outruns_a_gb200_by_less_than_its_extra_power():
+    older, newer = (estimate(hardware=f"8x{name}").step_seconds for name in ("GB200", "GB300"))
+    assert 1 < older / newer < 1400 / 1200

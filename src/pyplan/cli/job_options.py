@@ -28,7 +28,9 @@ Output = Annotated[str | None, _text("FILE", "Store the result.", "--output", "-
 _SHARED: dict[str, tuple[Any, Any]] = {
     "launcher": (Annotated[str, _text("LAUNCHER", "Keep to what this launcher can run.", "--for")], ""),
     "precision": _optional("NAME", "bf16 (default), fp16, fp8 or fp32."),
-    "framework": _optional("NAME", "megatron (default), megatron-deepspeed, nanotron, fsdp or other."),
+    "framework": _optional(
+        "NAME", "megatron (default), megatron-deepspeed, deepspeed, nanotron, fsdp, mindformers or other."
+    ),
     "attention": _optional("NAME", "cudnn, flash2, flash1, fused or plain."),
     "unfused_norm": _flag("--unfused-norm", "Norms run as separate operators."),
     "chunked_loss": _flag("--chunked-loss", "The loss never holds all the logits."),

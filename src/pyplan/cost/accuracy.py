@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pyplan.spec.cluster import HostGroup
+from pyplan.spec.frameworks import FRAMEWORKS
 from pyplan.spec.layout import SPLIT_BACKWARD_SCHEDULES, Layout
 from pyplan.spec.plan import Confidence, Inputs
 
@@ -16,17 +17,19 @@ class Errors(NamedTuple):
 
 
 # Over each framework's check runs, rounded up. docs/cost-model.md has them by source.
-TIME_ERRORS = {
-    "megatron": Errors(0.05, 0.24),
-    "megatron-deepspeed": Errors(0.12, 0.23),
+CHECKED_TIME_ERRORS = {
+    "megatron": Errors(0.05, 0.14),
+    "megatron-deepspeed": Errors(0.12, 0.22),
     "nanotron": Errors(0.04, 0.15),
-    "fsdp": Errors(0.03, 0.07),
-    "other": Errors(0.11, 0.23),
+    "fsdp": Errors(0.02, 0.07),
+    "other": Errors(0.09, 0.23),
 }
-MEMORY_ERRORS = Errors(0.04, 0.10)
+# A framework without runs has the general constants, as `other` has.
+TIME_ERRORS = dict.fromkeys(FRAMEWORKS, CHECKED_TIME_ERRORS["other"]) | CHECKED_TIME_ERRORS
+MEMORY_ERRORS = Errors(0.03, 0.08)
 MEASURED_MEMORY = ("megatron", "nanotron")
 
-CHECKED_FAMILIES = ("ampere", "hopper", "blackwell", "nvl72")
+CHECKED_FAMILIES = ("ampere", "hopper", "blackwell", "nvl72", "gb300")
 MOST_CHECKED_DEVICES = 1024
 LONGEST_CHECKED_SEQUENCE = 131_072
 
@@ -62,9 +65,10 @@ def _warnings(inputs: Inputs, layout: Layout, groups: list[HostGroup]) -> Iterat
     }
     if ground := [where for where, applies in unchecked.items() if applies]:
         yield f"No published run {' or '.join(ground)} was checked, so the error may be larger."
-    if job.framework not in MEASURED_MEMORY and job.framework not in calibrated:
-        yield f"No published run gives the peak memory under the framework {job.framework}, so its error may be larger."
+    if job.framework not in (*MEASURED_MEMORY, *calibrated):
+        figures = "peak memory" if job.framework in CHECKED_TIME_ERRORS else "time or the peak memory"
+        yield f"No published run gives the {figures} under the framework {job.framework}, so its error may be larger."
     if job.precision == "fp8" or inputs.model.expert_layers:
-        yield "Highly tuned runs with fp8 or experts were often about a fifth faster than predicted."
+        yield "Highly tuned runs with fp8 or experts were often about a tenth faster than predicted."
     if inputs.model.expert_layers:
         yield "Experts are taken to get equally many tokens. An unbalanced router needs more time and memory."

@@ -5,6 +5,7 @@ run has measured takes the general value. docs/cost-model.md says how they were 
 """
 
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from functools import cache
@@ -27,9 +28,9 @@ def _constant(owner: str, prior: float, least: float, most: float) -> Any:
 class Constants:
     """Those of one accelerator under one framework. The defaults are first guesses, from which the fit starts."""
 
-    # Share of the peak rate that a very large product sustains in 16 bits; and in fp8, as a share of that.
+    # Share of the peak rate that a very large product sustains in 16 bits, and of the fp8 peak in fp8.
     matmul_efficiency: Quantity = _constant("family", 0.78, 0.3, 0.95)
-    fp8_efficiency: Quantity = _constant("family", 0.9, 0.5, 1)
+    fp8_matmul_efficiency: Quantity = _constant("family", 0.7, 0.3, 0.95)
     # Share of the peak rate that the best attention kernel sustains, and FlashAttention 2, written for Ampere.
     attention_efficiency: Quantity = _constant("family", 0.62, 0.2, 0.85)
     flash2_efficiency: Quantity = _constant("family", 0.5, 0.15, 0.8)
@@ -69,6 +70,8 @@ class Constants:
     routing_traffic: Quantity = _constant("framework", 1.5, 1, 6)
     # The speed of its build of an attention kernel, against the family's figure.
     attention_speed: Quantity = _constant("framework", 0.9, 0.25, 1.1)
+    # The second forward over the first. PyTorch can stop it before the last product, whose output is not needed.
+    recomputed_share: Quantity = _constant("framework", 0.95, 0.65, 1.05)
     # Bytes moved per logit by the loss, per parameter to add up a micro-batch's gradient, and by the optimizer.
     loss_traffic: Quantity = _constant("framework", 25, 6, 60)
     accumulation_traffic: Quantity = _constant("framework", 6, 1, 12)
@@ -92,8 +95,8 @@ class Constants:
     activation_copies: Quantity = _constant("framework", 1.05, 1, 1.5)
     # Copies of a routed token that an expert layer saves.
     routed_copies: Quantity = _constant("framework", 2, 1, 4)
-    # Bytes per parameter of the buckets in which gradients travel.
-    bucket_bytes: Quantity = _constant("framework", 0.05, 0.001, 4)
+    # Bytes per parameter of the buckets, or the one flat copy, in which gradients travel.
+    bucket_bytes: Quantity = _constant("framework", 0.3, 0.02, 4)
     # What the caching allocator reserves beyond the tensors, as a share of the short-lived ones.
     fragmentation: Quantity = _constant("framework", 0.12, 0.02, 0.6)
 
@@ -104,12 +107,23 @@ RANGES: dict[str, tuple[float, float]] = {constant.name: constant.metadata["rang
 # No run here measures this family. Published products on an MI300X sustain about half of its data sheet's rate.
 _UNFITTED = {"cdna.matmul_efficiency": 0.55, "cdna.attention_efficiency": 0.35}
 _UNFITTED |= {"cdna.flash2_efficiency": 0.3}
+# A user's own model is taken to have transformers' loss: the logits, and three copies of them in fp32.
+_UNFITTED |= {"deepspeed.logit_bytes": 14, "other.logit_bytes": 14}
+# A GB300 has a GB200's peak rates, and may draw 1,400 W to its 1,200. Power limits the sustained clock of both, and
+# grows about as the clock's square.
+_GB300_CLOCK = math.sqrt(1400 / 1200)
+_ARITHMETIC = ("matmul_efficiency", "fp8_matmul_efficiency", "attention_efficiency", "flash2_efficiency")
 
 
 @cache
 def shipped_calibration() -> Calibration:
     fitted: Calibration = json.loads(Path(__file__).with_name("fitted.json").read_text())["constants"]
-    return _UNFITTED | dict(fitted)
+    gb300 = {
+        f"gb300.{name}": value_of(f"nvl72.{name}", fitted) * (_GB300_CLOCK if name in _ARITHMETIC else 1)
+        for name, owner in OWNERS.items()
+        if owner == "family"
+    }
+    return _UNFITTED | gb300 | dict(fitted)
 
 
 def key_of(name: str, family: str, framework: str) -> str:

@@ -15,6 +15,9 @@ TILE = 128
 CONTEXT_BYTES = 1.0 * GIB
 # The FlashAttention 2 paper measures about twice the speed of its predecessor.
 FLASH1_SPEED = 0.5
+# What a product loses each time that the alignment of its rows halves, below 16 bytes. On an A100, the head of a
+# vocabulary of 50,257 takes two and a half times as long as its size says.
+MISALIGNMENT = 0.5
 
 
 @dataclass(frozen=True)
@@ -54,9 +57,7 @@ class Device:
 
     @cached_property
     def fp8_rate(self) -> Quantity:
-        return (
-            self.speed * self.accelerator.fp8_flops * self.constants.matmul_efficiency * self.constants.fp8_efficiency
-        )
+        return self.speed * self.accelerator.fp8_flops * self.constants.fp8_matmul_efficiency
 
     @cached_property
     def attention_rate(self) -> Quantity:
@@ -85,6 +86,11 @@ class Device:
         width = self.job.element_bytes
         moved = count * ((rows + columns) * depth * (1 if fp8 else width) + rows * columns * width)
         return self.constants.kernel_seconds + larger(arithmetic, moved / self.memory_rate)
+
+    def misaligned(self, inputs: Quantity, outputs: Quantity) -> Quantity:
+        """The slowdown of a matrix's products. The fast kernels load 16 bytes at once."""
+        row_bytes = (inputs | outputs) * self.job.element_bytes
+        return 1 + MISALIGNMENT * sum(1 * (row_bytes % size != 0) for size in (4, 8, 16))
 
     def flash_attention(self, queries: Quantity, keys: Quantity, head_width: float) -> Quantity:
         """Seconds for the forward, with `queries` counted over all heads, each seeing `keys` on average."""

@@ -12,6 +12,7 @@ from pyplan.cost.parameters import Matrix, attended_keys, head_widths, layer_mat
 from pyplan.cost.quantity import Quantity, choose, divide_up
 from pyplan.cost.shard import LayerRoutes, Shard, exchanges_heads
 from pyplan.cost.work import Passes, Work
+from pyplan.spec.frameworks import FRAMEWORKS
 from pyplan.spec.model import Model
 
 # A flash kernel's backward runs five products to the forward's two.
@@ -64,13 +65,21 @@ class Operators:
     def head(self, vocab: Quantity) -> Passes:
         job, tokens = self.device.job, self.shard.tokens(self.device.job)
         product = self._linear(Matrix(self.model.hidden, vocab), tokens)
-        half = Work(memory_bound=self.device.stream(tokens * vocab * self.device.constants.loss_traffic / 2, 8))
-        # The loss reduces three small vectors over the vocabulary's shards.
-        reductions = Work(tensor_parallel=self.routes.tensor.seconds(6 * tokens * FP32_BYTES, calls=6))
-        loss = self._launching(Passes(half.plus(reductions), half), kernels=12, collectives=1.5 * (self.shard.tp > 1))
+        logits = tokens * self.loss_width(vocab)
+        half = Work(memory_bound=self.device.stream(logits * self.device.constants.loss_traffic / 2, 8))
+        if FRAMEWORKS[job.framework].splits_loss:  # It reduces three small vectors over the vocabulary's shards.
+            exchange = Work(tensor_parallel=self.routes.tensor.seconds(6 * tokens * FP32_BYTES, calls=6))
+        else:  # The shards are gathered, and copied side by side.
+            copy = self.device.stream(2 * logits * job.element_bytes) * (self.shard.tp > 1)
+            exchange = Work(tensor_parallel=self.routes.tensor.seconds(logits * job.element_bytes) + copy)
+        loss = self._launching(Passes(half.plus(exchange), half), kernels=12, collectives=1.5 * (self.shard.tp > 1))
         if job.chunked_loss:  # Each chunk's gradients are taken at once, so nothing can be deferred.
             product = product._replace(weights=0.0)
         return product.plus(loss).plus(self._tensor_collectives(product, blocks=0.5))
+
+    def loss_width(self, vocab: Quantity) -> Quantity:
+        """The logits of one token that a rank's loss works on, where `vocab` is its shard of the head."""
+        return vocab if FRAMEWORKS[self.device.job.framework].splits_loss else vocab * self.shard.tp
 
     def _launching(self, passes: Passes, kernels: Quantity = 0, collectives: Quantity = 0) -> Passes:
         """`kernels` counts the forward's. The backward launches twice as many, and as many collectives."""
@@ -90,9 +99,10 @@ class Operators:
     def _linear(self, matrix: Matrix, tokens: Quantity, count: Quantity = 1, *, fp8: bool = False) -> Passes:
         """`count` matrices of one shape, each applied to `tokens`."""
         device, inputs, outputs = self.device, matrix.inputs, matrix.outputs
-        forward = device.product(tokens, outputs, inputs, count, fp8=fp8)
-        for_input = device.product(tokens, inputs, outputs, count, fp8=fp8)
-        for_weights = device.product(inputs, outputs, tokens, count, fp8=fp8)
+        slowdown = device.misaligned(inputs, outputs)
+        forward = slowdown * device.product(tokens, outputs, inputs, count, fp8=fp8)
+        for_input = slowdown * device.product(tokens, inputs, outputs, count, fp8=fp8)
+        for_weights = slowdown * device.product(inputs, outputs, tokens, count, fp8=fp8)
         accumulation = count * inputs * outputs * device.constants.accumulation_traffic / device.memory_rate
         # Casting to fp8 reads two bytes, and writes one plain and one transposed.
         cast_in, cast_out = (device.stream(4 * count * tokens * width) if fp8 else 0.0 for width in (inputs, outputs))

@@ -100,7 +100,7 @@ def model_parts(model: Model, device: Device, shard: Shard, routes: LayerRoutes)
     vocab = vocab_shard(model, shard.tp, FRAMEWORKS[job.framework].vocab_multiple)
     boundary, table = boundary_bytes(model, job, shard), vocab * model.hidden
     loss_tokens = smaller(shard.tokens(job), LOSS_CHUNK_TOKENS) if job.chunked_loss else shard.tokens(job)
-    logits = loss_tokens * vocab * constants.logit_bytes
+    logits = loss_tokens * operators.loss_width(vocab) * constants.logit_bytes
     # The head's deferred backward needs the logits' gradient.
     head_deferred = boundary + (0 if job.chunked_loss else loss_tokens * vocab * job.element_bytes)
     embedding = _part(operators.embedding(vocab), boundary, 0.0, embedding_parameters(model, vocab))
@@ -112,7 +112,7 @@ def model_parts(model: Model, device: Device, shard: Shard, routes: LayerRoutes)
         own = layer_parameters(model, with_experts, shard.tp)
         routed = with_experts * (model.experts // shard.ep) * expert_parameters(model, shard.expert_tp)
         plain[with_experts] = _part(passes, held.saved, held.deferred, own, routed)
-        again, items = _part(passes.recomputed(), boundary, 0.0, own, routed)
+        again, items = _part(passes.recomputed(constants.recomputed_share), boundary, 0.0, own, routed)
         forward = plain[with_experts][0].forward  # The first forward is the same with or without a second.
         recomputed[with_experts] = again._replace(forward=forward, backward=again.seconds - forward), items
         working, refilled = larger(working, held.working), larger(refilled, held.saved)

@@ -83,13 +83,10 @@ class Replication:
             self.sizes.optimizer * choose(self.zero_stage >= 1, shard, whole),
         )
 
-    @property
-    def _bucketed(self) -> Quantity:
-        return self.zero_stage <= FRAMEWORKS[self.device.job.framework].buckets_under_zero_1
-
     def bucket_bytes(self, load: Load) -> Quantity:
-        bucketed = self._bucketed & (self.dense.shards > 1)
-        return bucketed * self.device.constants.bucket_bytes * (load.parameters + load.expert_parameters)
+        """Held throughout: they belong to another stream, so the allocator cannot lend them to the passes."""
+        at_step_end = (self.zero_stage <= 1) & (self.dense.shards > 1)
+        return at_step_end * self.device.constants.bucket_bytes * (load.parameters + load.expert_parameters)
 
     def _gather(self, load: Load) -> Quantity:
         calls = load.parts * self.device.constants.gathers_per_layer
@@ -118,7 +115,8 @@ class Replication:
         )
         scatter, gather = self._scatter(load), self._gather(load)
         reduction = across + scatter * choose(stage == 0, 2, stage == 1)
-        waited = exposed(reduction, last_backward, constants.gradient_overlap * (self._bucketed | (stage >= 2)))
+        overlaps = (stage != 1) | FRAMEWORKS[self.device.job.framework].overlaps_under_zero_1
+        waited = exposed(reduction, last_backward, constants.gradient_overlap * overlaps)
         # The first gather and the last scatter of a step have nothing to hide behind.
         edges = (scatter * (stage >= 2) + gather * (stage >= 3)) / load.parts
         state = self.state(load)

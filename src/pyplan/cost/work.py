@@ -46,10 +46,10 @@ class Passes(NamedTuple):
             self.backward_launches + other.backward_launches,
         )
 
-    def recomputed(self) -> "Passes":
+    def recomputed(self, share: Quantity) -> "Passes":
         """Deferring the weights' backward would keep the very activations that recomputation drops."""
         return self._replace(
-            backward=self.backward.plus(Work(recomputation=self.forward.seconds)),
+            backward=self.backward.plus(Work(recomputation=share * self.forward.seconds)),
             weights=0.0,
             backward_launches=self.backward_launches + self.forward_launches,
         )

@@ -30,7 +30,7 @@ SOURCE_WEIGHT = 100
 SPREAD = 0.2
 ROUNDS = 40
 # Running out of memory costs more than a slower plan, so for these an unknown framework gets the worst known value.
-CAUTIOUS = ("logit_bytes", "activation_copies", "fragmentation")
+CAUTIOUS = ("logit_bytes", "activation_copies", "bucket_bytes", "fragmentation")
 _STEP = 1e-5
 
 

@@ -90,7 +90,7 @@ _MEGATRON = Launcher(
 LAUNCHERS = {
     "megatron": _MEGATRON,
     "deepspeed": Launcher(
-        framework="megatron-deepspeed",
+        framework="deepspeed",
         schedules=("1f1b",),
         takes_orders=False,
         pipelined_zero_stages=(0, 1),
@@ -127,7 +127,7 @@ LAUNCHERS = {
         limits=(*_MEGATRON.limits, "plain_split_backward", "plain_split_backward_software"),
     ),
     "mindformers": Launcher(
-        framework="other",
+        framework="mindformers",
         schedules=("1f1b", "interleaved"),
         takes_orders=False,
         zero_stages=(0, 1),
