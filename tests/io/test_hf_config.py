@@ -140,7 +140,7 @@ def test_a_hub_name(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="gated"):
         load_model("closed/tiny")
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(InputError, match=r"pyplan\[hub\]"):
+    with pytest.raises(InputError, match="pip install huggingface_hub"):
         load_model("open/tiny")
 
 
