@@ -28,7 +28,7 @@ def by_rank(per_stage: Quantity, layout: Layout) -> Quantity:
 
 def by_stage(grid: Quantity, layout: Layout) -> Quantity:
     """The reverse of `by_rank`."""
-    return by_rank(np.broadcast_to(grid, (layout.vpp, layout.pp)), layout).ravel()
+    return by_rank(np.full((layout.vpp, layout.pp), grid), layout).ravel()
 
 
 def rank_total(grid: Quantity) -> Quantity:

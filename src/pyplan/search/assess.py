@@ -194,4 +194,4 @@ class Trial:
     def _step_end(self, course: Course) -> StepEnd:
         ends = course.stages.step_end(self.wiring.sends.seconds_per_byte[:, -1].max())
         rank = np.argmax(ends.seconds)
-        return StepEnd(*(float(np.broadcast_to(item, ends.seconds.shape).flat[rank]) for item in ends))
+        return StepEnd(*(float(np.full(ends.seconds.shape, item).flat[rank]) for item in ends))

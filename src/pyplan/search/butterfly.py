@@ -39,7 +39,7 @@ def best_butterfly(
     latency, seconds = _exchange(setting.fabric, peers, shares)
     equal_seconds = seconds
     if unequal_shares:
-        balanced = np.array([_balanced(setting.fabric, groups[0]) for groups in peers])
+        balanced = _balanced(setting.fabric, peers[:, 0])
         _, balanced_seconds = _exchange(setting.fabric, peers, balanced)
         better = balanced_seconds < seconds
         shares, seconds = np.where(better[:, None], balanced, shares), np.minimum(seconds, balanced_seconds)
@@ -65,10 +65,13 @@ def _exchange(fabric: Fabric, peers: Quantity, shares: Quantity) -> tuple[Quanti
 
 
 def _balanced(fabric: Fabric, peers: Quantity) -> Quantity:
-    """A peer's throughput is the least of its network card, its links together, and its part of an uplink."""
-    others, site = ~np.eye(len(peers), dtype=bool), fabric.site[peers]
-    links = np.where(others, fabric.paths(peers[:, None], peers[None, :]).rate, 0).sum(axis=1)
-    neighbours = np.bincount(site)[site]
-    leaving = neighbours * (len(peers) - neighbours) / (len(peers) - 1)
-    uplink = np.divide(fabric.uplink[site], leaving, out=np.full(len(peers), np.inf), where=leaving > 0)
-    return fractions(np.minimum(np.minimum(fabric.card_rate[peers], links), uplink))
+    """The shares of each row of `peers`.
+
+    A peer's throughput is the least of its network card, its links together, and its part of an uplink.
+    """
+    count, site = peers.shape[-1], fabric.site[peers]
+    links = np.where(np.eye(count, dtype=bool), 0, fabric.paths(peers[..., None], peers[:, None]).rate).sum(axis=-1)
+    neighbours = (site[..., None] == site[:, None]).sum(axis=-1)
+    leaving = neighbours * (count - neighbours) / (count - 1)
+    uplink = np.divide(fabric.uplink[site], leaving, out=np.full(peers.shape, np.inf), where=leaving > 0)
+    return np.array([fractions(rates) for rates in np.minimum(np.minimum(fabric.card_rate[peers], links), uplink)])

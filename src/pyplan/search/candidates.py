@@ -58,8 +58,9 @@ class Candidates(NamedTuple):
     def joined(self, possible: Quantity, **columns: Quantity) -> "Candidates":
         """For each row and option that `possible` marks, that row with the option's values."""
         rows, options = np.nonzero(possible)
-        table, shard_rows = self.take(rows)
-        return Candidates(table._replace(**{name: np.asarray(v)[options] for name, v in columns.items()}), shard_rows)
+        kept = {name: column[rows] for name, column in self.table._asdict().items() if name not in columns}
+        chosen = {name: np.asarray(values)[options] for name, values in columns.items()}
+        return Candidates(LayoutTable(**kept, **chosen), self.shard_rows[rows])
 
 
 class Enumerator:
@@ -212,7 +213,8 @@ class Enumerator:
         return layout_rules(table, self.setting.model, self.setting.job, unequal_replicas=self.setting.unequal_replicas)
 
     def _keeping(self, found: Candidates, rules: Iterator[Rule]) -> Candidates:
-        return found.take(self._kept(len(found.shard_rows), rules))
+        kept = self._kept(len(found.shard_rows), rules)
+        return found if len(kept) == len(found.shard_rows) else found.take(kept)
 
     def _kept(self, count: int, rules: Iterator[Rule]) -> Quantity:
         kept = np.ones(count, dtype=bool)

@@ -98,4 +98,4 @@ class Course:
 
     def memory(self, ran: Schedule) -> Memory:
         items = self.stages.memory(np.array(ran.peak_memory))
-        return Memory(*(np.broadcast_to(item, (1, self.stages.layout.pp))[0] for item in items))
+        return Memory(*(np.full((1, self.stages.layout.pp), item)[0] for item in items))

@@ -29,7 +29,8 @@ UNTRIED = "not simulated within the budget"
 # The default budget, in trials of a small layout. See `Trial.work`.
 TRIALS = 3000
 RUNNERS_UP_SHARE = 0.2
-SHAPES_PER_BATCH = 2048
+# Most searches need only a few hundred shapes, so batches of them start small and double.
+FIRST_BATCH, LARGEST_BATCH = 256, 4096
 # Layouts whose bounds are tightened together, just before they are tried.
 TURN = 512
 # On uneven hosts the guesses are rough, so the order is revised sooner.
@@ -163,13 +164,14 @@ class LayoutSearch:
 
     def _expand(self, waiting: Quantity) -> tuple[Candidates, Scores, Quantity]:
         """The variants that may fit, of the next shapes, until later shapes cannot come near the guesses so far."""
-        batches, leading, horizon = [], np.empty(0), self._cutoff()
-        while len(waiting) and self.shape_bounds[waiting[0]] < horizon:
-            sharded = self.enumerator.with_zero(self.shapes.take(waiting[:SHAPES_PER_BATCH]))
+        batches, leading, horizon, size = [], np.empty(0), self._cutoff(), FIRST_BATCH
+        while count := np.count_nonzero(self.shape_bounds[waiting[:size]] < horizon):
+            sharded = self.enumerator.with_zero(self.shapes.take(waiting[:count]))
             possible = self.first_pass.least_fullness(sharded) <= 1
             self.rejected[OVERFLOWS] += int((~possible).sum())
             layouts = self.enumerator.variants(sharded.take(possible))
-            scores, waiting = self.first_pass.score(layouts), waiting[SHAPES_PER_BATCH:]
+            scores, waiting = self.first_pass.score(layouts), waiting[count:]
+            size = min(2 * size, LARGEST_BATCH)
             kept, fitting = np.flatnonzero(scores.bound < self._cutoff()), np.isfinite(scores.bound)
             self.rejected.update({OVERFLOWS: int((~fitting).sum()), SLOWER: int(fitting.sum()) - len(kept)})
             batches.append((layouts.take(kept), Scores(*(column[kept] for column in scores))))

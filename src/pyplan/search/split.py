@@ -24,7 +24,7 @@ class Splitter:
         table, stage = LayoutTable.of(layout), np.arange(layout.stages)
         ends = Counts(by_rank(1 * (stage == 0), layout), by_rank(1 * (stage == stage[-1]), layout), 0, 0, 0, 0)
         layer = TypicalLayer.of(self._model, parts, table)
-        self._layer_seconds = np.broadcast_to(layer.usual.seconds, layout.pp)
+        self._layer_seconds = np.full(layout.pp, layer.usual.seconds)
         recomputing = layout.recompute_layers * (layer.recomputed.seconds - layer.usual.seconds)
         self._other_seconds = ends.embedding * parts.loads[0].seconds + ends.head * parts.loads[1].seconds + recomputing
         may_be_empty = setting.launcher.empty_end_stages and not layout.recompute_layers

@@ -101,7 +101,7 @@ def wire(setting: Setting, layout: Layout, hosts: Quantity) -> Wiring:
         groups.all_to_all(experts.swapaxes(2, 3), routes.expert),
         groups.ring(experts, routes.expert_tensor),
     )
-    figures = np.array([[np.broadcast_to(figure, pp) for figure in route] for route in per_rank])
+    figures = np.array([[np.full(pp, figure) for figure in route] for route in per_rank])
     layer_routes = tuple(LayerRoutes(*map(Route._make, rank)) for rank in figures.transpose(2, 0, 1).tolist())
     replicas = ranks.reshape(pp, -1, layout.tp).swapaxes(1, 2)
     dense = groups.copies(replicas, layout.zero_group, least.dense)
