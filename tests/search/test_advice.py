@@ -5,8 +5,12 @@ import pytest
 
 import pyplan
 from pyplan.errors import InfeasibleError
-from pyplan.search.advice import changes_to_layout
+from pyplan.search.advice import changes_to_layout, quick_best, why_nothing_fits
+from pyplan.search.ranking import LayoutSearch, Leaders
+from pyplan.search.setting import Setting
 from pyplan.search.stage_count import fewest_stages
+from pyplan.spec.budget import Budget
+from pyplan.spec.catalogue import MODELS
 from pyplan.spec.space import Space
 from tests.jobs import DENSE, inputs, small_memory
 
@@ -21,6 +25,23 @@ def test_when_nothing_fits_the_advised_hosts_are_the_fewest_that_do():
     assert pyplan.plan(DEEP, small_memory(hosts, 2, 24), **JOB, top=1).best.fits
     with pytest.raises(InfeasibleError):
         pyplan.plan(DEEP, small_memory(hosts - 1, 2, 24), **JOB)
+
+
+def test_the_least_effort_still_finds_a_plan():
+    assert pyplan.plan("llama-3-70b", "40xH100", seq_len=8192, global_batch=128, effort=1e-6, top=1).best.fits
+
+
+def test_a_search_whose_fast_layouts_all_overflow_the_small_devices_falls_back_on_lean_ones():
+    job = inputs(MODELS["deepseek-v3"], "128xH100+160xA100-40GB", global_batch=1024)
+    assert quick_best(job, Space()).fits
+
+
+def test_a_search_that_gives_up_does_not_claim_that_nothing_fits():
+    space = Space()
+    setting = Setting(inputs(MODELS["deepseek-v3"], "184xH100", global_batch=1024), space.rules)
+    search = LayoutSearch(setting, space, Leaders(1), Budget(effort=0.01))
+    assert search.run() is None
+    assert re.match(r"No layout tried fits; a higher --effort tries [\d,]+ more", why_nothing_fits(search, space))
 
 
 def test_a_pin_that_prevents_a_fit_is_named():

@@ -4,8 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 
-import numpy as np
-
 from pyplan.search.assess import Assessment, Trial
 from pyplan.search.plans import plan_of
 from pyplan.search.ranking import OVERFLOWS, SLOWER, UNTRIED, LayoutSearch, Leaders
@@ -17,8 +15,6 @@ from pyplan.spec.job import Job
 from pyplan.spec.plan import Inputs, Plan
 from pyplan.spec.space import Space
 
-LEANEST_SHAPES = 2048
-LEANEST_LAYOUTS = 24
 ADVICE_BUDGET = Budget(effort=0.02)
 MOST_GROWTH = 256
 SHORTEST_SEQUENCE = 512
@@ -38,7 +34,9 @@ SINGLE_CHOICES = (
 def why_nothing_fits(search: LayoutSearch, space: Space) -> str:
     inputs, nearest = search.setting.inputs, nearest_miss(search)
     if nearest:
-        headline = f"No layout fits. Nearest: {describe_memory(nearest)}."
+        untried = search.rejected[UNTRIED]
+        verdict = f"No layout tried fits; a higher --effort tries {untried:,} more" if untried else "No layout fits"
+        headline = f"{verdict}. Nearest: {describe_memory(nearest)}."
     else:
         faults = [
             fault
@@ -59,12 +57,8 @@ def describe_memory(plan: Plan) -> str:
 
 
 def nearest_miss(search: LayoutSearch) -> Plan | None:
-    sharded = search.enumerator.with_zero(search.shapes)
-    leanest = np.argsort(search.first_pass.least_fullness(sharded), kind="stable")[:LEANEST_SHAPES]
-    layouts = search.enumerator.variants(sharded.take(leanest))
     found: list[Assessment] = []
-    for row in np.argsort(search.first_pass.score(layouts).fullness, kind="stable")[:LEANEST_LAYOUTS].tolist():
-        layout = layouts.table.layout(row)
+    for layout in search.leanest():
         trial = Trial.wired(search.setting, layout, search.arrangements.given(layout))
         found.append(trial.assess(trial.leanest_split()))
     return plan_of(min(found, key=lambda miss: miss.fullness)) if found else None

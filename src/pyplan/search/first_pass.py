@@ -53,6 +53,8 @@ class FirstPass:
         self._seconds = [load.seconds for load in parts.loads]
         self._transient = np.maximum(parts.extremes.working, parts.extremes.logits)
         capacities = np.repeat(setting.capacity_of_kind[setting.kind_of_host], setting.fabric.devices)
+        # For each number of devices, the mean limit of the roomiest.
+        self._mean_limits = setting.limit(np.sort(capacities)[::-1].cumsum() / np.arange(1, len(capacities) + 1))
         self._memory_shortfall = setting.ideal.device.capacity / np.median(capacities)
         # Per kind of host and shard, its speed against the ideal one in the kind of layer where it comes closest.
         others = [self._shard_parts(kind, shards) for kind in setting.kinds] if len(setting.kinds) > 1 else []
@@ -79,7 +81,7 @@ class FirstPass:
         """Of the mean rank, as a share of its limit, with hardly any activations. No schedule needs less."""
         table, rows = found
         state = self._replication(table).state(Load(*(column[rows] for column in self._whole)))
-        return (sum(state) / table.pp + self._transient[rows]) / self._limit
+        return (sum(state) / table.pp + self._transient[rows]) / self._mean_limits[table.devices - 1]
 
     def score(self, layouts: Candidates, memory_blocks: int = ROUGH) -> Scores:
         """More `memory_blocks` give tighter bounds, and take longer."""

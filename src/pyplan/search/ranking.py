@@ -28,6 +28,7 @@ UNTRIED = "not simulated within the budget"
 
 # The default budget, in trials of a small layout. See `Trial.work`.
 TRIALS = 3000
+LEAST_TRIALS = 600  # Before a search gives up without a plan.
 RUNNERS_UP_SHARE = 0.2
 # Most searches need only a few hundred shapes, so batches of them start small and double.
 FIRST_BATCH, LARGEST_BATCH = 256, 4096
@@ -39,6 +40,8 @@ UNEVEN_TURN = 24
 GUESS_SLACK = 1.1
 # Later variants of a shape try only this many of the host orders, those that did best.
 KEPT_ORDERS = 2
+# The layouts that need least memory: so many, among the variants of so many shapes.
+LEANEST_LAYOUTS, LEANEST_SHAPES = 24, 2048
 
 
 class Shape(NamedTuple):
@@ -109,10 +112,14 @@ class LayoutSearch:
         """A new search of some of the shapes, which reuses what this one has worked out."""
         other = copy(self)
         other.shapes, other.shape_bounds = self.shapes.take(rows), self.shape_bounds[rows]
-        other.enumerator = copy(self.enumerator)
-        other.enumerator.rejected = Counter()
+        other.enumerator = self._uncounted_enumerator()
         other._start(leaders, budget, None)
         return other
+
+    def _uncounted_enumerator(self) -> Enumerator:
+        enumerator = copy(self.enumerator)
+        enumerator.rejected = Counter()
+        return enumerator
 
     def _start(self, leaders: Leaders, budget: Budget, progress: Progress | None) -> None:
         self.leaders, self.rejected = leaders, self.enumerator.rejected
@@ -132,7 +139,19 @@ class LayoutSearch:
             self.lower_bound = min(self.lower_bound, float(bounds[waiting[0]]))
             promising = int(np.count_nonzero(bounds[waiting] < self._cutoff()))
             self.rejected.update({UNTRIED: promising, SLOWER: len(waiting) - promising})
+        if self.rejected[UNTRIED] and not self.leaders.best:
+            for layout in self.leanest():
+                self._try(layout)
         return next(iter(self.leaders.best.values()), None)
+
+    def leanest(self) -> list[Layout]:
+        """The last resort of a search that has found nothing: if any layout fits, one of these likely does."""
+        enumerator = self._uncounted_enumerator()
+        sharded = enumerator.with_zero(self.shapes)
+        shapes = np.argsort(self.first_pass.least_fullness(sharded), kind="stable")[:LEANEST_SHAPES]
+        layouts = enumerator.variants(sharded.take(shapes))
+        rows = np.argsort(self.first_pass.score(layouts).fullness, kind="stable")[:LEANEST_LAYOUTS]
+        return [layouts.table.layout(row) for row in rows.tolist()]
 
     def ranking(self, plans: Sequence[Plan], budget: Budget) -> Ranking:
         """These plans, with what the search found out."""
@@ -158,9 +177,9 @@ class LayoutSearch:
 
     def _spent(self) -> bool:
         """The budget ends the search only once there is a plan, or at ten times its size."""
-        return self._work >= self._allowed * (1 if self.leaders.best else 10) or bool(
-            self.leaders.best and self._out_of_time()
-        )
+        if not self.leaders.best:
+            return self._work >= max(10 * self._allowed, LEAST_TRIALS)
+        return self._work >= self._allowed or self._out_of_time()
 
     def _expand(self, waiting: Quantity) -> tuple[Candidates, Scores, Quantity]:
         """The variants that may fit, of the next shapes, until later shapes cannot come near the guesses so far."""
