@@ -1,4 +1,4 @@
-"""The weights and the saved activations of one layer, against what PyTorch's autograd really keeps."""
+"""The weights, saved activations and memory traffic of a layer and of the loss, against what PyTorch really does."""
 
 from dataclasses import replace
 from itertools import accumulate
@@ -6,16 +6,23 @@ from itertools import accumulate
 import pytest
 
 from pyplan.cost.activations import layer_activations
+from pyplan.cost.collectives import Route
 from pyplan.cost.constants import Constants, constants_for
+from pyplan.cost.device import Device
+from pyplan.cost.operators import Operators
 from pyplan.cost.parameters import layer_parameters
-from pyplan.cost.shard import Shard
+from pyplan.cost.shard import LayerRoutes, Shard
+from pyplan.spec.accelerators import ACCELERATORS
 from pyplan.spec.catalogue import MODELS
 from pyplan.spec.job import Job
 from pyplan.spec.model import Model
 
 torch = pytest.importorskip("torch")
+TorchDispatchMode = pytest.importorskip("torch.utils._python_dispatch").TorchDispatchMode
+tree_leaves = pytest.importorskip("torch.utils._pytree").tree_leaves
 
 BATCH, LENGTH, HIDDEN, HEADS = 2, 96, 256, 4
+WHOLE = Shard(1, 1, 1, 1, BATCH, False, False)
 
 
 def saved_bytes(layer, *arguments, **keywords):
@@ -33,8 +40,7 @@ def saved_bytes(layer, *arguments, **keywords):
 
 def predicted_bytes(model, **software):
     job = Job(seq_len=LENGTH, global_batch=BATCH, framework="other", **software)
-    shard = Shard(1, 1, 1, 1, BATCH, False, False)
-    return layer_activations(model, job, shard, False, Constants(activation_copies=1)).saved
+    return layer_activations(model, job, WHOLE, False, Constants(activation_copies=1)).saved
 
 
 def tokens():
@@ -67,14 +73,13 @@ def test_a_gpt_layer():
     assert predicted_bytes(model, attention="fused") == pytest.approx(saved_bytes(layer, tokens()), rel=0.005)
 
 
-@pytest.mark.parametrize("family", ["Llama", "Qwen3"])
-@pytest.mark.parametrize(
-    ("implementation", "attention", "kv_heads"), [("eager", "plain", 2), ("sdpa", "flash2", 2), ("sdpa", "flash2", 4)]
-)
-def test_a_layer_of_transformers(family, implementation, attention, kv_heads):
+def layer_of_transformers(family, implementation, kv_heads, ffn_hidden):
+    """The model as pyplan describes it, its layer, and the layer's two inputs."""
     transformers = pytest.importorskip("transformers")
-    sizes = {"hidden_size": HIDDEN, "intermediate_size": 704, "head_dim": 64, "num_hidden_layers": 1, "vocab_size": 8}
-    config = getattr(transformers, f"{family}Config")(num_attention_heads=HEADS, num_key_value_heads=kv_heads, **sizes)
+    sizes = {"hidden_size": HIDDEN, "intermediate_size": ffn_hidden, "head_dim": 64, "num_hidden_layers": 1}
+    config = getattr(transformers, f"{family}Config")(
+        num_attention_heads=HEADS, num_key_value_heads=kv_heads, vocab_size=8, **sizes
+    )
     whole = transformers.AutoModel.from_config(config, attn_implementation=implementation).bfloat16()
     layer, x = whole.layers[0], tokens()
     positions = whole.rotary_emb(x, torch.arange(LENGTH)[None])
@@ -84,10 +89,19 @@ def test_a_layer_of_transformers(family, implementation, attention, kv_heads):
         heads=HEADS,
         kv_heads=kv_heads,
         head_dim=64,
-        ffn_hidden=704,
+        ffn_hidden=ffn_hidden,
         vocab=8,
         qk_norm=family == "Qwen3",
     )
+    return model, layer, x, positions
+
+
+@pytest.mark.parametrize("family", ["Llama", "Qwen3"])
+@pytest.mark.parametrize(
+    ("implementation", "attention", "kv_heads"), [("eager", "plain", 2), ("sdpa", "flash2", 2), ("sdpa", "flash2", 4)]
+)
+def test_a_layer_of_transformers(family, implementation, attention, kv_heads):
+    model, layer, x, positions = layer_of_transformers(family, implementation, kv_heads, 704)
     assert layer_parameters(model, False) == sum(weight.numel() for weight in layer.parameters())
     # The rotary tables are saved too, but all the layers share them.
     measured = saved_bytes(layer, x, position_embeddings=positions) - sum(table.nbytes for table in positions)
@@ -101,6 +115,43 @@ def peak_bytes(work):
     return max(accumulate(event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())))
 
 
+class StreamsOnly(Device):
+    def product(self, *_, **__):
+        return 0.0
+
+    flash_attention = product
+
+
+class Traffic(TorchDispatchMode):
+    """Adds up the bytes that the memory-bound operators read and write."""
+
+    moved = 0
+
+    def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
+        result, name = operator(*arguments, **(keywords or {})), operator.__name__
+        if not (operator.is_view or any(word in name for word in ("mm.", "attention", "_unsafe_view"))):
+            touched = result if name.startswith("nll_loss") else (arguments, result)  # It reads one logit a token.
+            tensors = [leaf for leaf in tree_leaves(touched) if isinstance(leaf, torch.Tensor)]
+            self.moved += sum(min(tensor.nbytes, tensor.untyped_storage().nbytes()) for tensor in tensors)
+        return result
+
+
+@pytest.mark.parametrize(
+    ("implementation", "attention", "kv_heads", "ffn_hidden"),
+    [("sdpa", "flash2", 4, 704), ("sdpa", "flash2", 1, 896), ("eager", "plain", 4, 704)],
+)
+def test_the_memory_traffic_of_a_layer_of_transformers(implementation, attention, kv_heads, ffn_hidden):
+    model, layer, x, positions = layer_of_transformers("Llama", implementation, kv_heads, ffn_hidden)
+    mask = x.new_zeros(LENGTH, LENGTH) if attention == "plain" else None
+    with Traffic() as traffic:
+        layer(x, mask, position_embeddings=positions).backward(x.detach())
+    job = Job(seq_len=LENGTH, global_batch=BATCH, framework="other", attention=attention, fused_norm=False)
+    constants = replace(constants_for("hopper", "other"), kernel_seconds=0, accumulation_traffic=0)
+    device = StreamsOnly(ACCELERATORS["H100-SXM"], job, constants)
+    passes = Operators(model, device, WHOLE, LayerRoutes(*[Route(0, 0)] * 5)).layer(with_experts=False)
+    assert passes.forward.plus(passes.backward).seconds * device.memory_rate == pytest.approx(traffic.moved, rel=0.07)
+
+
 @pytest.mark.parametrize("framework", ["deepspeed", "other"])
 def test_the_loss_of_transformers(framework):
     losses, vocab = pytest.importorskip("transformers.loss.loss_utils"), 4096
@@ -110,5 +161,8 @@ def test_the_loss_of_transformers(framework):
         logits = head(torch.zeros(BATCH, LENGTH, 8, dtype=torch.bfloat16))
         losses.ForCausalLMLoss(logits, labels, vocab).backward()
 
-    per_logit = peak_bytes(step) / (BATCH * LENGTH * vocab)
-    assert constants_for("hopper", framework).logit_bytes == pytest.approx(per_logit, rel=0.005)
+    constants, logits = constants_for("hopper", framework), BATCH * LENGTH * vocab
+    assert constants.logit_bytes * logits == pytest.approx(peak_bytes(step), rel=0.005)
+    with Traffic() as traffic:
+        step()
+    assert constants.loss_traffic * logits == pytest.approx(traffic.moved, rel=0.01)

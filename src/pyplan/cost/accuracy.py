@@ -22,7 +22,7 @@ CHECKED_TIME_ERRORS = {
     "megatron-deepspeed": Errors(0.12, 0.22),
     "nanotron": Errors(0.04, 0.15),
     "fsdp": Errors(0.02, 0.07),
-    "other": Errors(0.09, 0.23),
+    "other": Errors(0.09, 0.21),
 }
 # A framework without runs has the general constants, as `other` has.
 TIME_ERRORS = dict.fromkeys(FRAMEWORKS, CHECKED_TIME_ERRORS["other"]) | CHECKED_TIME_ERRORS

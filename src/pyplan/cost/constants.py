@@ -107,8 +107,10 @@ RANGES: dict[str, tuple[float, float]] = {constant.name: constant.metadata["rang
 # No run here measures this family. Published products on an MI300X sustain about half of its data sheet's rate.
 _UNFITTED = {"cdna.matmul_efficiency": 0.55, "cdna.attention_efficiency": 0.35}
 _UNFITTED |= {"cdna.flash2_efficiency": 0.3}
-# A user's own model is taken to have transformers' loss: the logits, and three copies of them in fp32.
-_UNFITTED |= {"deepspeed.logit_bytes": 14, "other.logit_bytes": 14}
+# A user's own model is taken to be written as in transformers, one operator at a time. A test counts these there.
+_EAGER = {"residual_traffic": 1.4, "activation_traffic": 2.6, "score_traffic": 1.1}
+_EAGER |= {"logit_bytes": 14, "loss_traffic": 36}
+_UNFITTED |= {f"{scope}.{name}": value for scope in ("deepspeed", "other") for name, value in _EAGER.items()}
 # A GB300 has a GB200's peak rates, and may draw 1,400 W to its 1,200. Power limits the sustained clock of both, and
 # grows about as the clock's square.
 _GB300_CLOCK = math.sqrt(1400 / 1200)
