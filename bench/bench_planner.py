@@ -6,8 +6,9 @@ import pytest
 import pyplan
 from bench import joint_gain, real_run
 from pyplan.api import resolve
+from pyplan.search.leaders import Leaders
 from pyplan.search.planner import rank_plans
-from pyplan.search.ranking import LayoutSearch, Leaders
+from pyplan.search.ranking import LayoutSearch
 from pyplan.search.setting import Setting
 from pyplan.spec.budget import Budget
 from pyplan.spec.space import Space

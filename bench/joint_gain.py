@@ -15,8 +15,9 @@ from pyplan.cost.stages import even_split
 from pyplan.search.arrangements import Arrangements
 from pyplan.search.assess import Trial
 from pyplan.search.finish import finished
+from pyplan.search.leaders import Leaders
 from pyplan.search.planner import rank_plans
-from pyplan.search.ranking import LayoutSearch, Leaders
+from pyplan.search.ranking import LayoutSearch
 from pyplan.search.setting import Setting
 from pyplan.spec.budget import Budget
 from pyplan.spec.launchers import ANY_LAUNCHER

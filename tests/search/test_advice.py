@@ -6,7 +6,8 @@ import pytest
 import pyplan
 from pyplan.errors import InfeasibleError
 from pyplan.search.advice import changes_to_layout, quick_best, why_nothing_fits
-from pyplan.search.ranking import LayoutSearch, Leaders
+from pyplan.search.leaders import Leaders
+from pyplan.search.ranking import LayoutSearch
 from pyplan.search.setting import Setting
 from pyplan.search.stage_count import fewest_stages
 from pyplan.spec.budget import Budget

@@ -11,8 +11,9 @@ from pyplan.cost.table import LayoutTable, first_broken, layout_rules, shard_rul
 from pyplan.errors import InputError
 from pyplan.search.assess import Trial
 from pyplan.search.first_pass import FINE
+from pyplan.search.leaders import Leaders, Shape
 from pyplan.search.planner import rank_plans
-from pyplan.search.ranking import LayoutSearch, Leaders, Shape
+from pyplan.search.ranking import LayoutSearch
 from pyplan.search.setting import Setting
 from pyplan.spec.budget import Budget
 from pyplan.spec.layout import Layout

@@ -166,3 +166,9 @@ def test_a_slow_peer_gets_a_smaller_share_of_the_all_reduce():
     # With no share the slow peer sends its gradient once; with a quarter, one and a half times.
     assert rank.gain_over_equal_shares == pytest.approx(1.5)
     assert shared.step_seconds < ring.step_seconds
+
+
+def test_a_layout_that_wins_only_with_a_searched_order_is_not_crowded_out():
+    job = {"seq_len": 8192, "global_batch": 512, "dp": 16, "tp": 4, "cp": 4}
+    free, pinned = (pyplan.plan("llama-3-70b", "12288xH100", **job, **pins) for pins in ({}, {"schedule": "zb-v"}))
+    assert free.best.step_seconds <= pinned.best.step_seconds

@@ -1,12 +1,12 @@
 """When nothing fits: the nearest miss, and the smallest changes that would fit, each checked by the model."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 
 from pyplan.search.assess import Assessment, Trial
+from pyplan.search.leaders import Leaders
 from pyplan.search.plans import plan_of
-from pyplan.search.ranking import OVERFLOWS, SLOWER, UNTRIED, LayoutSearch, Leaders
+from pyplan.search.ranking import OVERFLOWS, SLOWER, UNTRIED, LayoutSearch
 from pyplan.search.setting import Setting
 from pyplan.search.sizing import fewest_hosts, resized
 from pyplan.spec.budget import Budget
@@ -64,9 +64,9 @@ def nearest_miss(search: LayoutSearch) -> Plan | None:
     return plan_of(min(found, key=lambda miss: miss.fullness)) if found else None
 
 
-def quick_best(inputs: Inputs, space: Space, ceiling: float = math.inf, least_devices: int = 1) -> Assessment | None:
-    """A good plan that fits and is under `ceiling` seconds, if there is one."""
-    search = LayoutSearch(Setting(inputs, space.rules), space, Leaders(1, ceiling), ADVICE_BUDGET)
+def quick_best(inputs: Inputs, space: Space, least_devices: int = 1) -> Assessment | None:
+    """A good plan that fits, if there is one."""
+    search = LayoutSearch(Setting(inputs, space.rules), space, Leaders(1), ADVICE_BUDGET)
     return search.among(search.shapes.table.devices >= least_devices, search.leaders, ADVICE_BUDGET).run()
 
 

@@ -21,7 +21,7 @@ from pyplan.search.setting import Setting
 from pyplan.search.split import Split, Splitter
 from pyplan.search.wiring import Wiring, wire
 from pyplan.spec.budget import Budget
-from pyplan.spec.layout import Layout
+from pyplan.spec.layout import SPLIT_BACKWARD_SCHEDULES, Layout
 
 PASSES_PER_UNIT = 1000
 
@@ -46,6 +46,22 @@ class Assessment:
     @cached_property
     def step_seconds(self) -> float:
         return max(run.schedule.makespan for run in self.runs) + float(self.end.seconds)
+
+    @cached_property
+    def least_seconds(self) -> float:
+        """A quick bound on the step under any order of operations."""
+        return max(run.course.least_makespan for run in self.runs) + float(self.end.seconds)
+
+    @cached_property
+    def bound_seconds(self) -> float:
+        """A tighter one, which takes about as long as a simulation."""
+        tight = max(run.schedule.lower_bound for run in self.runs) + float(self.end.seconds)
+        return max(tight, self.least_seconds)
+
+    @property
+    def has_free_order(self) -> bool:
+        layout, launcher = self.trial.layout, self.trial.setting.launcher
+        return layout.pp > 1 and layout.schedule in SPLIT_BACKWARD_SCHEDULES and launcher.takes_orders
 
     @cached_property
     def fullness(self) -> float:

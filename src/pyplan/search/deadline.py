@@ -4,8 +4,11 @@ import math
 
 from pyplan.cost.parameters import training_flops_per_token
 from pyplan.errors import InfeasibleError
-from pyplan.search.advice import quick_best, why_nothing_fits
-from pyplan.search.ranking import LayoutSearch, Leaders
+from pyplan.search.advice import ADVICE_BUDGET, why_nothing_fits
+from pyplan.search.assess import Assessment
+from pyplan.search.finish import scheduled
+from pyplan.search.leaders import Leaders
+from pyplan.search.ranking import LayoutSearch
 from pyplan.search.setting import Setting
 from pyplan.search.sizing import fewest_hosts, resized
 from pyplan.spec.budget import Budget
@@ -31,7 +34,7 @@ def sized_for_deadline(inputs: Inputs, space: Space, tokens: int, seconds: float
         training_flops_per_token(inputs.model, inputs.job.seq_len) * inputs.job.tokens / step / host_flops
     )
     most = min(max(MOST_GROWTH * least, LEAST_REACH_HOSTS), MAX_DEVICES // max(g.devices_per_host for g in groups))
-    if found := fewest_hosts(lambda hosts: quick_best(resized(inputs, hosts), space, ceiling=step), least, most):
+    if found := fewest_hosts(lambda hosts: _in_time(resized(inputs, hosts), space, step), least, most):
         return resized(inputs, len(found[1].trial.hosts) if len(groups) == 1 else found[0])
     largest = LayoutSearch(Setting(resized(inputs, most), space.rules), space, Leaders(1), Budget(effort=0.1))
     if not (fastest := largest.run()):
@@ -42,3 +45,11 @@ def sized_for_deadline(inputs: Inputs, space: Space, tokens: int, seconds: float
         f"Nearest: {days:,.1f} days on {fastest.trial.layout.devices:,} devices ({fastest.trial.layout}). "
         "Allow more time, or a larger global batch, which more devices can share."
     )
+
+
+def _in_time(inputs: Inputs, space: Space, step: float) -> Assessment | None:
+    search = LayoutSearch(Setting(inputs, space.rules), space, Leaders(1, step), ADVICE_BUDGET)
+    if found := search.run():
+        return found
+    searched = (scheduled(hopeful, Budget()) for hopeful in search.leaders.hopefuls(lambda: step))
+    return next((found for found in searched if found.step_seconds < step), None)

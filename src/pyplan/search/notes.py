@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pyplan.search.finish import finished
-from pyplan.search.ranking import LayoutSearch, Leaders
+from pyplan.search.leaders import Leaders
+from pyplan.search.ranking import LayoutSearch
 from pyplan.spec.budget import Budget
 from pyplan.spec.plan import Plan
 

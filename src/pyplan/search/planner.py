@@ -5,9 +5,10 @@ from dataclasses import replace
 from pyplan.errors import InfeasibleError, Interrupted
 from pyplan.search.advice import why_nothing_fits
 from pyplan.search.finish import finished
+from pyplan.search.leaders import Leaders
 from pyplan.search.notes import notes_on
 from pyplan.search.plans import plan_of
-from pyplan.search.ranking import LayoutSearch, Leaders
+from pyplan.search.ranking import LayoutSearch
 from pyplan.search.setting import Setting
 from pyplan.spec.budget import Budget, Progress
 from pyplan.spec.checks import require_whole
@@ -46,6 +47,9 @@ def rank_plans(
                 plan_of(leader) if out_of_time() else finished(leader, search.arrangements, budget, thorough=thorough)
             )
             report(_SEARCH_SHARE + (1 - _SEARCH_SHARE) * len(plans) / finalists)
+        for hopeful in search.leaders.hopefuls(lambda: 0 if out_of_time() else _fastest(plans, 1)[0].step_seconds):
+            plans.append(finished(hopeful, search.arrangements, budget, thorough=False))
+            leaders.append(hopeful)
         first = plans.index(_fastest(plans, 1)[0])
         if first >= THOROUGH_FINALISTS and not (setting.uniform or out_of_time()):
             plans[first] = _fastest([finished(leaders[first], search.arrangements, budget), plans[first]], 1)[0]

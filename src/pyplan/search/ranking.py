@@ -4,16 +4,15 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from copy import copy
-from typing import NamedTuple
 
 import numpy as np
 
-from pyplan.cost.quantity import Quantity, choose
-from pyplan.cost.table import ONE_F_ONE_B, LayoutTable
+from pyplan.cost.quantity import Quantity
 from pyplan.search.arrangements import Arrangements
 from pyplan.search.assess import Assessment, Trial
 from pyplan.search.candidates import Candidates, Enumerator
 from pyplan.search.first_pass import FINE, FirstPass, Scores
+from pyplan.search.leaders import Leaders, Shape
 from pyplan.search.queue import Queue
 from pyplan.search.setting import Setting
 from pyplan.search.wiring import Wiring, wire, wiring_work
@@ -42,50 +41,6 @@ GUESS_SLACK = 1.1
 KEPT_ORDERS = 2
 # The layouts that need least memory: so many, among the variants of so many shapes.
 LEANEST_LAYOUTS, LEANEST_SHAPES = 24, 2048
-
-
-class Shape(NamedTuple):
-    """What sets two plans apart in a ranking."""
-
-    dp: int
-    tp: int
-    pp: int
-    cp: int
-    ep: int
-    schedule: int  # The code of a schedule with a free order. The fixed ones count as one.
-
-    @classmethod
-    def of(cls, layout: Layout) -> "Shape":
-        return cls(*map(int, cls.columns(LayoutTable.of(layout))))
-
-    @staticmethod
-    def columns(table: LayoutTable) -> tuple[Quantity, ...]:
-        return (
-            table.dp,
-            table.tp,
-            table.pp,
-            table.cp,
-            table.ep,
-            choose(table.fuses_backward, ONE_F_ONE_B, table.schedule),
-        )
-
-
-class Leaders:
-    """The best assessment of each of the `count` best shapes, among those under `ceiling` seconds."""
-
-    def __init__(self, count: int, ceiling: float = math.inf) -> None:
-        self.count, self.ceiling = count, ceiling
-        self.best: dict[Shape, Assessment] = {}
-
-    def cutoff(self, shape: Shape | None = None) -> float:
-        """What a layout of this shape must beat to matter."""
-        if shape in self.best:
-            return self.best[shape].step_seconds
-        return next(reversed(self.best.values())).step_seconds if len(self.best) == self.count else self.ceiling
-
-    def add(self, found: Assessment) -> None:
-        entries = (self.best | {Shape.of(found.trial.layout): found}).items()
-        self.best = dict(sorted(entries, key=lambda entry: entry[1].step_seconds)[: self.count])
 
 
 class LayoutSearch:
@@ -142,7 +97,7 @@ class LayoutSearch:
         if self.rejected[UNTRIED] and not self.leaders.best:
             for layout in self.leanest():
                 self._try(layout)
-        return next(iter(self.leaders.best.values()), None)
+        return self.leaders.first
 
     def leanest(self) -> list[Layout]:
         """The last resort of a search that has found nothing: if any layout fits, one of these likely does."""
@@ -230,13 +185,13 @@ class LayoutSearch:
         orders = orders or self._orders.get(shape) or self.arrangements.structured(layout)
         seconds = []
         for hosts in orders:
-            trial, cutoff = self._trial(layout, hosts), self.leaders.cutoff(shape)
-            outcome = trial.attempt(cutoff)
+            trial = self._trial(layout, hosts)
+            outcome = trial.attempt(self.leaders.cutoff(shape))
             self._work += trial.work
             seconds.append(outcome.seconds)
-            if outcome.found and outcome.seconds < cutoff:
+            if outcome.found:
                 self.leaders.add(outcome.found)
-                if not self.history or outcome.seconds < self.history[-1][1]:
+                if self.leaders.first is outcome.found:
                     self.history.append((self.simulated + 1, outcome.seconds))
         if not math.isfinite(min(seconds)):
             self.rejected[OVERFLOWS] += 1

@@ -12,8 +12,9 @@ from pyplan.errors import InfeasibleError, InputError, quoted
 from pyplan.search.advice import why_nothing_fits
 from pyplan.search.assess import Assessment, Trial
 from pyplan.search.finish import finished, scheduled
+from pyplan.search.leaders import Leaders
 from pyplan.search.plans import plan_of
-from pyplan.search.ranking import LayoutSearch, Leaders
+from pyplan.search.ranking import LayoutSearch
 from pyplan.search.setting import Setting
 from pyplan.spec.budget import Budget
 from pyplan.spec.checks import require_within

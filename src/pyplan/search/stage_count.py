@@ -6,8 +6,9 @@ import numpy as np
 
 from pyplan.errors import InfeasibleError
 from pyplan.search.advice import nearest_miss, why_nothing_fits
+from pyplan.search.leaders import Leaders
 from pyplan.search.plans import plan_of
-from pyplan.search.ranking import LayoutSearch, Leaders
+from pyplan.search.ranking import LayoutSearch
 from pyplan.search.setting import Setting
 from pyplan.spec.budget import Budget
 from pyplan.spec.integers import divisors

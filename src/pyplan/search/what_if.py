@@ -6,8 +6,9 @@ from typing import Any
 
 from pyplan.search.estimate import estimate_layout
 from pyplan.search.finish import finished
+from pyplan.search.leaders import Leaders
 from pyplan.search.planner import rank_plans
-from pyplan.search.ranking import LayoutSearch, Leaders
+from pyplan.search.ranking import LayoutSearch
 from pyplan.search.setting import Setting
 from pyplan.spec.budget import Budget, Progress
 from pyplan.spec.cluster import Cluster, Connection, HostGroup
