@@ -28,7 +28,8 @@ def opened(browser, tmp_path):
 
 
 def value(text):
-    return float(text.split()[0].replace(",", "").rstrip("%"))
+    """Times are in seconds."""
+    return float(text.split()[0].replace(",", "").rstrip("%")) / (1000 if text.endswith(" ms") else 1)
 
 
 def test_the_browser_notices_requests_and_errors(browser, tmp_path):
