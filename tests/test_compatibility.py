@@ -73,7 +73,12 @@ def python_surface():
 def flags():
     for name in COMMANDS:
         command = app.get_command(None, name)
-        yield from (f"{name} {flag}" for parameter in command.params for flag in parameter.opts if flag.startswith("-"))
+        yield from (
+            f"{name} {flag}"
+            for parameter in command.params
+            for flag in (*parameter.opts, *parameter.secondary_opts)
+            if flag.startswith("-")
+        )
 
 
 def keys(value, path):

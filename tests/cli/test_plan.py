@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -97,3 +98,24 @@ def test_stages_reports_the_count_and_the_misses(cli):
     assert answer["plan"]["layout"]["pp"] == answer["stages"] > 1
     assert [miss["layout"]["pp"] for miss in answer["misses"]][-1] == answer["stages"] - 1
     assert not any(miss["fits"] for miss in answer["misses"])
+
+
+def test_a_repeated_pin_adds_a_choice_or_is_refused(cli):
+    assert cli(*PLAN, "--tp", "4", "--tp", "8", "--json").json["space"]["tp"] == [4, 8]
+    assert "tp: takes one value here" in cli("estimate", *PLAN[1:], "--tp", "4", "--tp", "8").err
+
+
+@pytest.mark.parametrize(
+    ("options", "fused"),
+    [("", True), ("--unfused-norm", False), ("--for deepspeed", False), ("--for deepspeed --fused-norm", True)],
+)
+def test_norms_are_fused_as_the_framework_has_them_unless_told(cli, options, fused):
+    assert cli(*PLAN, *options.split(), "--top", "1", "--json").json["inputs"]["job"]["fused_norm"] is fused
+
+
+def test_a_table_of_runs_may_name_a_data_sheet_of_the_user_s(cli, tmp_path):
+    runs, renamed, sheets = Path(__file__).parents[2] / "examples/runs.csv", tmp_path / "runs.csv", tmp_path / "c.yaml"
+    renamed.write_text(runs.read_text().replace("H100", "ours"))
+    sheets.write_text("accelerators: [{name: ours, like: H100-SXM}]\nhosts: [{count: 1, accelerator: ours}]\n")
+    own = cli("estimate", "--runs", renamed, "--accelerators", sheets, "--json").json
+    assert own == cli("estimate", "--runs", runs, "--json").json

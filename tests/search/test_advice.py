@@ -50,6 +50,20 @@ def test_a_pin_that_prevents_a_fit_is_named():
         pyplan.plan(DENSE, "4xA100-40GB", **JOB, micro_batch=64, recompute="none")
 
 
+@pytest.mark.parametrize(
+    ("pin", "reason"),
+    [
+        ({"ep": 4}, "ep and expert_tp need a model with experts"),
+        ({"dp": 5}, "dp * micro_batch does not divide the global batch of 64"),
+        ({"pp": 16}, "there are too many stages for 10 layers"),
+        ({"cp": 2, "launcher": "deepspeed"}, "deepspeed has no cp"),
+    ],
+)
+def test_an_impossible_pin_gets_the_one_reason_that_matters(pin, reason):
+    with pytest.raises(InfeasibleError, match=re.escape(f"No layout is possible: {reason}.")):
+        pyplan.plan(DENSE, "16xH100", **JOB, **pin)
+
+
 def test_each_change_advised_for_a_layout_makes_it_fit():
     layout = {"micro_batch": 8, "tp": 2}
     plan = pyplan.estimate(DENSE, "8xA100-40GB", **JOB, **layout)
@@ -80,6 +94,11 @@ def test_a_deadline_gets_the_fewest_hosts_that_meet_it():
     best = pyplan.plan(DENSE, "H100", tokens="200B", deadline="5d", **job).best
     hosts = len(best.inputs.cluster.hosts)
     assert best.step_seconds <= step < pyplan.plan(DENSE, f"{hosts - 1}x8xH100", **job).best.step_seconds
+
+
+def test_a_deadline_is_met_however_small_the_effort():
+    job = {"seq_len": 8192, "global_batch": 128, "tokens": "0.4T", "deadline": "30d", "effort": 1e-4}
+    assert pyplan.plan("llama-3-8b", "8xA100+8xH100", **job).best.step_seconds * 4e11 / (8192 * 128) <= 30 * 86400
 
 
 def test_a_deadline_that_the_batch_cannot_meet_says_what_can_be_met():

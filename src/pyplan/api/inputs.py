@@ -1,7 +1,7 @@
 """From names, paths and amounts to the `Inputs` of a prediction."""
 
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from pyplan.errors import InputError, quoted, suggestion
@@ -12,6 +12,7 @@ from pyplan.io.models import ModelSource, load_model
 from pyplan.io.units import parse_count, parse_share
 from pyplan.spec.catalogue import MODELS
 from pyplan.spec.checks import require_whole, require_within
+from pyplan.spec.frameworks import FRAMEWORKS
 from pyplan.spec.job import Job
 from pyplan.spec.launchers import require_supported
 from pyplan.spec.plan import USUAL_MARGIN, Inputs
@@ -49,6 +50,8 @@ def resolve(
     if software.get("precision") != "fp32" and not all(group.accelerator.has_flash for group in hardware.groups):
         software.setdefault("attention", "fused")
     job = Job(seq_len=length, global_batch=batch_sequences(global_batch, length), **software)
+    if "fused_norm" not in software:
+        job = replace(job, fused_norm=FRAMEWORKS[job.framework].fuses_norms)
     constants = {}
     if calibration is not None:
         from pyplan.io.calibration_file import load_calibration

@@ -10,7 +10,7 @@ from pyplan.io.clusters import ClusterSource
 from pyplan.io.files import PathLike
 from pyplan.io.models import ModelSource
 from pyplan.io.units import parse_seconds
-from pyplan.search.deadline import sized_for_deadline
+from pyplan.search.deadline import rank_for_deadline
 from pyplan.search.estimate import estimate_layout, layout_from
 from pyplan.search.planner import rank_plans
 from pyplan.spec.budget import Budget, Progress
@@ -52,7 +52,7 @@ def plan(
             raise InputError("deadline: give the tokens to train on as well.")
         seconds = parsed("deadline", parse_seconds, deadline) if isinstance(deadline, str) else deadline
         require_within("deadline", seconds, 1, 1e12)
-        inputs = sized_for_deadline(inputs, space, token_count(tokens), seconds)
+        return rank_for_deadline(inputs, space, token_count(tokens), seconds, native(top), budget, progress)
     return rank_plans(inputs, space, native(top), budget, progress)
 
 

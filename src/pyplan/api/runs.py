@@ -5,12 +5,22 @@ from typing import Any
 
 from pyplan.cost.accuracy import MEMORY_ERRORS, TIME_ERRORS
 from pyplan.errors import PyplanError
-from pyplan.io.runs import RunRow
+from pyplan.io.runs import RunRow, read_runs
 from pyplan.search.estimate import assess_run
 from pyplan.spec.hardware import GIB
 
 Prediction = dict[str, Any]
 FIGURES = ("step_seconds", "peak_allocated_gib", "peak_reserved_gib")
+
+
+def load_runs(path: str, accelerators: str | None = None) -> list[RunRow]:
+    """`accelerators` is a cluster file with the user's own data sheets."""
+    if accelerators is None:
+        return read_runs(path)
+    from pyplan.io.clusters.file import own_accelerators
+    from pyplan.io.document import read_document
+
+    return read_runs(path, own_accelerators(read_document(accelerators)))
 
 
 def predictions(rows: list[RunRow], calibration: dict[str, float]) -> list[Prediction]:

@@ -21,3 +21,4 @@ TimeLimit = Annotated[
     float | None,
     Option(metavar="TIME", parse=_seconds, help="Stop after, say, 30s. The answer may then vary by machine."),
 ]
+Accelerators = Annotated[str | None, Option(metavar="FILE", help="A cluster file with data sheets for the runs.")]

@@ -76,7 +76,7 @@ def _click_parameter(parameter: Parameter) -> click.Parameter:
         "required": required,
         "metavar": marker.metavar,
     }
-    if not required and parameter.default is not None:
+    if not required and (parameter.default is not None or kind is bool):
         shared["default"] = parameter.default
     if isinstance(marker, Argument):
         return click.Argument([parameter.name], nargs=-1 if several else 1, **shared)

@@ -30,7 +30,7 @@ TIME_ERRORS = dict.fromkeys(FRAMEWORKS, CHECKED_TIME_ERRORS["other"]) | CHECKED_
 MEMORY_ERRORS = Errors(0.03, 0.08)
 MEASURED_MEMORY = ("megatron", "nanotron")
 
-CHECKED_FAMILIES = ("ampere", "hopper", "blackwell", "nvl72", "gb300")
+CHECKED_FAMILIES = ("ampere", "hopper", "blackwell", "gb200", "gb300")
 MOST_CHECKED_DEVICES = 1024
 LONGEST_CHECKED_SEQUENCE = 131_072
 

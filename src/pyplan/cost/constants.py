@@ -121,7 +121,7 @@ _ARITHMETIC = ("matmul_efficiency", "fp8_matmul_efficiency", "attention_efficien
 def shipped_calibration() -> Calibration:
     fitted: Calibration = json.loads(Path(__file__).with_name("fitted.json").read_text())["constants"]
     gb300 = {
-        f"gb300.{name}": value_of(f"nvl72.{name}", fitted) * (_GB300_CLOCK if name in _ARITHMETIC else 1)
+        f"gb300.{name}": value_of(f"gb200.{name}", fitted) * (_GB300_CLOCK if name in _ARITHMETIC else 1)
         for name, owner in OWNERS.items()
         if owner == "family"
     }

@@ -10,7 +10,8 @@ from pyplan.spec.plan import Plan
 
 def deepspeed_bundle(plan: Plan) -> Bundle:
     layout, job = plan.layout, plan.inputs.job
-    notes = [f"Your script builds the model, with {job.attention} attention, and an Adam optimizer."]
+    kernels = f"{job.attention} attention{' and fused norms' * job.fused_norm}"
+    notes = [f"Your script builds the model, with {kernels}, and an Adam optimizer."]
     if layout.pp > 1:
         notes.append(
             f'Give PipelineModule one layer per stage, with num_stages={layout.pp} and partition_method="uniform". '

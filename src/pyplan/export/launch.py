@@ -58,7 +58,7 @@ def _warnings(plan: Plan, name: str) -> Iterator[str]:
     if not plan.fits:
         yield f"This plan does not fit: it needs {plan.peak_gib:.1f} GiB of {plan.capacity_gib:.1f}, and a margin."
     yield from model.assumptions
-    if job.framework != launcher.framework:
+    if job.framework != launcher.framework and (launcher.architectures or job.framework != "other"):
         yield f"Time and memory were predicted for the framework {job.framework}. Plan with --for {name} for its own."
     if 0 < model.learned_positions < job.seq_len:
         yield f"The model has {model.learned_positions} learned positions, too few for sequences of {job.seq_len}."

@@ -3,6 +3,7 @@
 import re
 
 from pyplan.export.bundle import Bundle, InFolder
+from pyplan.spec.frameworks import FRAMEWORKS
 from pyplan.spec.plan import Plan
 from pyplan.spec.plan_parts import PipelineSchedule
 
@@ -12,6 +13,8 @@ PLAN_FILE = "exported-plan.json"
 def torch_bundle(plan: Plan) -> Bundle:
     files = {}
     notes = ["Your script builds the model: it reads the plan with pyplan.load, and asks it for its mesh and layers."]
+    if FRAMEWORKS[plan.inputs.job.framework].splits_loss:
+        notes.append("The plan counts on a fused or compiled loss. For transformers' own, plan with --framework other.")
     if plan.layout.pp > 1:
         texts = [orders_csv(schedule) for schedule in plan.schedules]
         if len(set(texts)) == 1:

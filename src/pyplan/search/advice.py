@@ -38,12 +38,9 @@ def why_nothing_fits(search: LayoutSearch, space: Space) -> str:
         verdict = f"No layout tried fits; a higher --effort tries {untried:,} more" if untried else "No layout fits"
         headline = f"{verdict}. Nearest: {describe_memory(nearest)}."
     else:
-        faults = [
-            fault
-            for fault, count in search.rejected.most_common()
-            if count and fault not in (OVERFLOWS, SLOWER, UNTRIED)
-        ]
-        headline = f"No layout is possible: {'; '.join(faults[:3]) or 'the pinned values exclude each other'}."
+        # The rules are counted in the order in which they apply, so the last to reject any left nothing.
+        faults = [fault for fault in +search.rejected if fault not in (OVERFLOWS, SLOWER, UNTRIED)]
+        headline = f"No layout is possible: {faults[-1] if faults else 'the pinned values exclude each other'}."
     changes = [f"  - {change}" for change in changes_that_fit(inputs, space, resize=nearest is not None)]
     return "\n".join([headline, *(["Any one of these would fit:", *changes] if changes else [])])
 
@@ -121,6 +118,7 @@ def _other_software(inputs: Inputs, space: Space) -> Iterator[tuple[str, Inputs]
     job = inputs.job
     options = {
         "--chunked-loss": not job.chunked_loss and replace(job, chunked_loss=True),
+        "--fused-norm": not job.fused_norm and replace(job, fused_norm=True),
         "--attention flash2": job.keeps_scores and job.precision != "fp32" and replace(job, attention="flash2"),
         "--precision fp16": job.precision == "fp32" and replace(job, precision="fp16"),
     }

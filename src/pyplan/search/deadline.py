@@ -1,6 +1,7 @@
 """The fewest devices that finish a training run in time."""
 
 import math
+from dataclasses import replace
 
 from pyplan.cost.parameters import training_flops_per_token
 from pyplan.errors import InfeasibleError
@@ -8,12 +9,14 @@ from pyplan.search.advice import ADVICE_BUDGET, why_nothing_fits
 from pyplan.search.assess import Assessment
 from pyplan.search.finish import scheduled
 from pyplan.search.leaders import Leaders
+from pyplan.search.planner import rank_plans
 from pyplan.search.ranking import LayoutSearch
 from pyplan.search.setting import Setting
 from pyplan.search.sizing import fewest_hosts, resized
-from pyplan.spec.budget import Budget
+from pyplan.spec.budget import Budget, Progress
 from pyplan.spec.cluster import MAX_DEVICES
-from pyplan.spec.plan import Inputs
+from pyplan.spec.layout import Layout
+from pyplan.spec.plan import Inputs, Ranking
 from pyplan.spec.space import Space
 
 DAY = 86_400
@@ -26,16 +29,29 @@ def steps_for(tokens: int, inputs: Inputs) -> int:
     return -(-tokens // inputs.job.tokens)
 
 
-def sized_for_deadline(inputs: Inputs, space: Space, tokens: int, seconds: float) -> Inputs:
-    """The cluster cut to its first hosts, or grown by hosts like its last, to the fewest that are in time."""
+def rank_for_deadline(
+    inputs: Inputs, space: Space, tokens: int, seconds: float, top: int, budget: Budget, progress: Progress | None
+) -> Ranking:
+    """On the cluster cut to its first hosts, or grown by hosts like its last, to the fewest that are in time."""
+    unhurried = replace(budget, time_limit=None)
+    sized, layout = _fewest_in_time(inputs, space, tokens, seconds, unhurried)
+    ranking = rank_plans(sized, space, top, budget, progress)
+    if ranking.best.step_seconds * steps_for(tokens, inputs) <= seconds:
+        return ranking
+    # A small budget can end the search before it comes to the layout that is known to be in time.
+    return rank_plans(sized, Space.only(layout, space.launcher), top, unhurried, progress)
+
+
+def _fewest_in_time(inputs: Inputs, space: Space, tokens: int, seconds: float, budget: Budget) -> tuple[Inputs, Layout]:
     step, groups = seconds / steps_for(tokens, inputs), inputs.cluster.groups
     host_flops = max(g.devices_per_host * g.speed * max(g.accelerator.flops, g.accelerator.fp8_flops) for g in groups)
     least = math.ceil(
         training_flops_per_token(inputs.model, inputs.job.seq_len) * inputs.job.tokens / step / host_flops
     )
     most = min(max(MOST_GROWTH * least, LEAST_REACH_HOSTS), MAX_DEVICES // max(g.devices_per_host for g in groups))
-    if found := fewest_hosts(lambda hosts: _in_time(resized(inputs, hosts), space, step), least, most):
-        return resized(inputs, len(found[1].trial.hosts) if len(groups) == 1 else found[0])
+    if found := fewest_hosts(lambda hosts: _in_time(resized(inputs, hosts), space, step, budget), least, most):
+        trial = found[1].trial
+        return resized(inputs, len(trial.hosts) if len(groups) == 1 else found[0]), trial.layout
     largest = LayoutSearch(Setting(resized(inputs, most), space.rules), space, Leaders(1), Budget(effort=0.1))
     if not (fastest := largest.run()):
         raise InfeasibleError(why_nothing_fits(largest, space))
@@ -47,9 +63,9 @@ def sized_for_deadline(inputs: Inputs, space: Space, tokens: int, seconds: float
     )
 
 
-def _in_time(inputs: Inputs, space: Space, step: float) -> Assessment | None:
+def _in_time(inputs: Inputs, space: Space, step: float, budget: Budget) -> Assessment | None:
     search = LayoutSearch(Setting(inputs, space.rules), space, Leaders(1, step), ADVICE_BUDGET)
     if found := search.run():
         return found
-    searched = (scheduled(hopeful, Budget()) for hopeful in search.leaders.hopefuls(lambda: step))
+    searched = (scheduled(hopeful, budget) for hopeful in search.leaders.hopefuls(lambda: step))
     return next((found for found in searched if found.step_seconds < step), None)

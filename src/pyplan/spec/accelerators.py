@@ -28,7 +28,7 @@ _SHEETS = (
     ("B200",           "blackwell", 178.3, 7700,   2250,   4500,  75.0,  148,    8,    8,     900,     400),
     ("B300",           "blackwell", 267.7, 7700,   2250,   4500,  75.0,  148,    8,    8,     900,     800),
     # Liquid cooling lets these draw more power than a B200, and so hold a higher clock.
-    ("GB200",          "nvl72",     184.0, 8000,   2500,   5000,  80.0,  152,    4,   72,     900,     400),
+    ("GB200",          "gb200",     184.0, 8000,   2500,   5000,  80.0,  152,    4,   72,     900,     400),
     ("GB300",          "gb300",     276.5, 8000,   2500,   5000,  80.0,  152,    4,   72,     900,     800),
     # One of the MI250X's two dies, which is what the driver shows as a device.
     ("MI250X",         "cdna",       64.0, 1638,    191,      0,  47.9,  110,    8,    8,     100,     100),

@@ -9,6 +9,7 @@ class Framework:
     fp32_gradients: tuple[str, ...] = ()  # The 16-bit precisions under which it accumulates gradients in fp32.
     vocab_multiple: int = 1  # Each tensor-parallel shard of the vocabulary is padded to a multiple of this.
     splits_loss: bool = True  # Under tensor parallelism the loss works on each rank's own logits. If not, on all.
+    fuses_norms: bool = True  # Unless the job says otherwise.
     fuses_gating: bool = False  # The gate's activation is recomputed in the backward, not saved.
     keeps_gathered_inputs: bool = False  # Under sequence parallelism it saves a product's whole input, not a shard.
     overlaps_under_zero_1: bool = True  # If not, it reduces the gradients only after the last backward.
@@ -25,9 +26,9 @@ FRAMEWORKS = {
         fp32_gradients=("bf16", "fp16", "fp8"), keeps_gathered_inputs=True, overlaps_under_zero_1=False, margin=0.03
     ),
     "fsdp": Framework(margin=0.03),
-    # The engine under a user's own model. Its automatic tensor parallelism gathers the head's output.
-    "deepspeed": Framework(fp32_gradients=("bf16", "fp8"), splits_loss=False),
+    # The engine under a model from transformers. Its automatic tensor parallelism gathers the head's output.
+    "deepspeed": Framework(fp32_gradients=("bf16", "fp8"), splits_loss=False, fuses_norms=False),
     "mindformers": Framework(fp32_gradients=("bf16", "fp16", "fp8")),
     # transformers' tensor parallelism gathers the head's output too.
-    "other": Framework(splits_loss=False),
+    "other": Framework(splits_loss=False, fuses_norms=False),
 }

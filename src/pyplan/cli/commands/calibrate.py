@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pyplan.cli.options import Json
+from pyplan.cli.options import Accelerators, Json
 from pyplan.cli.outputs import check_output
 from pyplan.cli.parameters import Argument, Option
 from pyplan.errors import InputError
@@ -11,9 +11,7 @@ from pyplan.errors import InputError
 def command(
     runs: Annotated[str, Argument(metavar="RUNS", help="A table of measured runs.")],
     output: Annotated[str, Option("--output", "-o", metavar="FILE", help="Where to store the constants.")],
-    accelerators: Annotated[
-        str | None, Option(metavar="FILE", help="A cluster file with your own data sheets.")
-    ] = None,
+    accelerators: Accelerators = None,
     as_json: Json = False,
 ) -> None:
     """Fit the cost model to your own measured runs.
@@ -24,18 +22,15 @@ def command(
       pyplan plan llama-3-8b 64xH100 --seq-len 8k --global-batch 512 \\
         --calibration ours.json
     """
-    from pyplan.api.runs import predictions
+    from pyplan.api.runs import load_runs, predictions
     from pyplan.cli.terminal import search_and_show, show, show_json
     from pyplan.cli.views.runs import calibration_json, calibration_view
     from pyplan.cost.constants import shipped_calibration
     from pyplan.io.calibration_file import save_calibration
-    from pyplan.io.clusters.file import own_accelerators
-    from pyplan.io.document import read_document
-    from pyplan.io.runs import read_runs
     from pyplan.search.calibrate import fit
 
     check_output(output, "JSON", runs, accelerators)
-    rows = read_runs(runs, own_accelerators(read_document(accelerators)) if accelerators else None)
+    rows = load_runs(runs, accelerators)
     before = predictions(rows, {})
     if errors := [row["error"] for row in before if "error" in row]:
         raise InputError(errors[0])

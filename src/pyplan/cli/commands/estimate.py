@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pyplan.cli.job_options import Output, job_arguments, with_job_options
-from pyplan.cli.options import Json
+from pyplan.cli.options import Accelerators, Json
 from pyplan.cli.outputs import check_output
 from pyplan.cli.parameters import Argument, Option
 from pyplan.errors import InputError
@@ -22,6 +22,7 @@ def command(
     layers_per_stage: Annotated[str | None, Option(metavar="N,N,...", help="Default: the planner's split.")] = None,
     hosts: Annotated[str | None, Option(metavar="LIST", help="In rank order. Default: the first.")] = None,
     runs: Annotated[str | None, Option(metavar="FILE", help="Predict each row of a table of runs.")] = None,
+    accelerators: Accelerators = None,
     source: Annotated[
         str | None,
         Option("--from", metavar="FILE", help="Your Megatron script or command line, or your DeepSpeed config."),
@@ -47,10 +48,13 @@ def command(
     if runs is not None:
         others = {f"--{name.replace('_', '-')}": value for name, value in options.items() if name != "calibration"}
         others |= {"--layers-per-stage": layers_per_stage, "--hosts": hosts, "--output": output, "--from": source}
+        others |= {"--unfused-norm": options["fused_norm"] is False}
         if given := ["--for" if name == "--launcher" else name for name, value in (job | others).items() if value]:
             raise InputError(f"{given[0]}: does not go with --runs, whose rows describe their own jobs.")
-        _show_runs(runs, options["calibration"], as_json)
+        _show_runs(runs, accelerators, options["calibration"], as_json)
         return
+    if accelerators is not None:
+        raise InputError("--accelerators: goes with --runs. For one layout, put the data sheets in the cluster file.")
     from pyplan.api.planning import estimate
     from pyplan.io.amounts import parsed
     from pyplan.io.units import parse_count
@@ -70,7 +74,7 @@ def command(
         if cluster is None:
             raise InputError("CLUSTER: is missing.")
         # A switch that is not given leaves the user's own setting alone.
-        usual = {"chunked_loss": False, "tp_overlap": False, "fused_norm": True}
+        usual = {"chunked_loss": False, "tp_overlap": False}
         overrides = {name: value for name, value in arguments.items() if usual.get(name) != value}
         found = compare(source, model, cluster, overrides | {"seq_len": seq_len, "global_batch": global_batch})
         _present(found.own, found.launcher, found, output, as_json)
@@ -105,14 +109,13 @@ def _present(plan: "Plan", launcher: str, found: "Comparison | None", output: st
         show(*(comparison_view(found, changes) if found else estimate_view(plan, changes)), *stored_in(output))
 
 
-def _show_runs(path: str, calibration: str | None, as_json: bool) -> None:
-    from pyplan.api.runs import predictions
+def _show_runs(path: str, accelerators: str | None, calibration: str | None, as_json: bool) -> None:
+    from pyplan.api.runs import load_runs, predictions
     from pyplan.cli.terminal import show, show_json
     from pyplan.cli.views.runs import predictions_view
     from pyplan.io.calibration_file import load_calibration
-    from pyplan.io.runs import read_runs
 
-    rows = read_runs(path)
+    rows = load_runs(path, accelerators)
     predicted = predictions(rows, load_calibration(calibration) if calibration else {})
     if as_json:
         show_json(predicted)

@@ -61,7 +61,7 @@ def _wired(survey: Survey, host: Host, wiring: Wiring) -> Host:
     if is_racked(sheet):  # The matrix does not show the rest of a rack.
         return host
     if wiring.domain > 1:
-        fast = sheet and sheet.family in ("blackwell", "nvl72")
+        fast = sheet and sheet.family in ("blackwell", "gb200")
         host = host._replace(domain=wiring.domain)
         rate = wiring.nvlinks * _NVLINK_RATE * (2 if fast else 1)
         if wiring.domain < wiring.devices:
