@@ -10,6 +10,8 @@
 #include <span>
 #include <string>
 
+#include "pyplan/range.hpp"
+
 namespace pyplan::bindings {
 
 namespace py = pybind11;
@@ -19,9 +21,17 @@ template <typename T>
 using Array = py::array_t<T, py::array::c_style>;
 
 inline constexpr py::ssize_t kAnyLength = -1;
+// Scanning this many elements takes longer than handing the GIL to another thread.
+inline constexpr py::ssize_t kLongScan = 1 << 17;
 
 inline void require(bool holds, const std::string& fault) {
   if (!holds) throw py::value_error(fault);
+}
+
+template <typename Work>
+auto without_gil(Work work) {
+  py::gil_scoped_release released;
+  return work();
 }
 
 // The array's elements, once it has this shape and all of them lie in [least, most].
@@ -33,9 +43,8 @@ std::span<const T> checked(const Array<T>& array, const std::string& name, std::
           name + " has the wrong shape");
   require(reinterpret_cast<std::uintptr_t>(array.data()) % alignof(T) == 0, name + " is not aligned");
   const std::span<const T> values(array.data(), static_cast<std::size_t>(array.size()));
-  bool in_range = true;
-  for (const T value : values) in_range &= (least <= value) & (value <= most);
-  require(in_range, name + " has a value out of range");
+  const auto scan = [&] { return all_within(values, least, most); };
+  require(array.size() < kLongScan ? scan() : without_gil(scan), name + " has a value out of range");
   return values;
 }
 

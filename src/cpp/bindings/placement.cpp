@@ -66,12 +66,6 @@ Int32s copy_of(const Int32s& array) {
   return Int32s(std::vector<py::ssize_t>(array.shape(), array.shape() + array.ndim()), array.data());
 }
 
-template <typename Work>
-auto without_gil(Work work) {
-  py::gil_scoped_release released;
-  return work();
-}
-
 py::tuple match(const Int32s& costs) {
   const Matrix matrix = square(costs, "costs", kMaxDevices);
   Matcher matcher(matrix.size);

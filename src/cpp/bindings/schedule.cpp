@@ -81,11 +81,8 @@ std::pair<Floats, Floats> simulate(const Floats& cost, const Floats& delay, cons
   require(std::is_sorted(orders.offsets.begin(), orders.offsets.end()), "offsets must not decrease");
   const auto busy = checked(occupancy, "occupancy", {timing.stages() - 1}, 0.0, kMaxTime);
   Floats start(count), end(count);
-  const auto starts = writable(start), ends = writable(end);
-  {
-    py::gil_scoped_release unlocked;
-    simulate_orders(timing, orders, busy, starts, ends);
-  }
+  without_gil(
+      [&, starts = writable(start), ends = writable(end)] { simulate_orders(timing, orders, busy, starts, ends); });
   return {start, end};
 }
 
@@ -94,11 +91,7 @@ Floats bound(const Floats& cost, const Floats& delay, const Int32s& rank_of, int
   const auto timing = checked_timing(cost, delay, rank_of, microbatches, kMaxTime);
   const Memory memory = checked_memory(change, limit, timing.rank_of, timing.ranks);
   Floats finish(timing.ranks);
-  const auto finishes = writable(finish);
-  {
-    py::gil_scoped_release unlocked;
-    earliest_finishes(timing, memory, finishes);
-  }
+  without_gil([&, finishes = writable(finish)] { earliest_finishes(timing, memory, finishes); });
   return finish;
 }
 
@@ -109,12 +102,7 @@ std::pair<Int32s, Ticks> zero_bubble(const Ints& cost, const Ints& delay, const 
     require(problem.rank_of[stage] == stage, "each stage must be on the rank of its own number");
   }
   Int32s order(problem.operations());
-  const auto lanes = writable(order);
-  Ticks length = 0;
-  {
-    py::gil_scoped_release unlocked;
-    length = zero_bubble_order(problem, lanes);
-  }
+  const Ticks length = without_gil([&, lanes = writable(order)] { return zero_bubble_order(problem, lanes); });
   return {order, length};
 }
 
@@ -128,12 +116,9 @@ std::pair<Int32s, Ticks> improve(const Ints& cost, const Ints& delay, const Int3
   for (const int rank : problem.rank_of) work += kLanesPerStage * std::int64_t{microbatches} * ++stages[rank];
   require(2 * std::int64_t{rounds} + lists + 2 <= kMaxWork / work, "that is too much work for one call");
   Int32s best = checked_order(problem, order);
-  const auto lanes = writable(best);
-  Ticks length = 0;
-  {
-    py::gil_scoped_release unlocked;
-    length = improve_order(problem, {lists, rounds, target}, Random(seed, task), lanes);
-  }
+  const Ticks length = without_gil([&, lanes = writable(best)] {
+    return improve_order(problem, {lists, rounds, target}, Random(seed, task), lanes);
+  });
   require(length >= 0, "order deadlocks");
   return {best, length};
 }

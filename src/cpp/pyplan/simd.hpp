@@ -1,10 +1,21 @@
-// PYPLAN_VECTORISED compiles a function once per instruction set; the loader picks one for the processor at hand.
+// Hints to the processor, which change no result.
 #pragma once
 
 #include <cstdint>  // Defines __GLIBC__, whose loader does the picking.
 
+// PYPLAN_VECTORISED compiles a function once per instruction set; the loader picks one for the processor at hand.
 #if defined(__x86_64__) && defined(__GLIBC__) && defined(__GNUC__) && !defined(__SANITIZE_ADDRESS__)
 #define PYPLAN_VECTORISED __attribute__((target_clones("avx2", "default")))
 #else
 #define PYPLAN_VECTORISED
 #endif
+
+namespace pyplan {
+
+inline void prefetch([[maybe_unused]] const void* address) {
+#ifdef __GNUC__
+  __builtin_prefetch(address);
+#endif
+}
+
+}  // namespace pyplan

@@ -106,8 +106,8 @@ class Annealer {
     }
     slot_of_[left] = spare;
     settle(run, 0, left);
-    soft.weigh_boundary(run.stage - 1);
-    soft.weigh_boundary(run.stage);
+    soft.reconnect(run.stage - 1, run.column);
+    soft.reconnect(run.stage, run.column);
     return true;
   }
 
@@ -126,8 +126,8 @@ class Annealer {
       settle(lower, offset, slots_[slot(upper, offset)]);
     }
     for (int offset = -1; offset < length; ++offset) {
-      soft.weigh_boundary(upper.top(length) + offset);
-      soft.weigh_boundary(lower.top(length) + offset);
+      soft.reconnect(upper.top(length) + offset, upper.column);
+      soft.reconnect(lower.top(length) + offset, lower.column);
     }
     return true;
   }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "pyplan/placement/grid.hpp"
+#include "pyplan/simd.hpp"
 
 namespace pyplan::placement {
 
@@ -25,13 +26,21 @@ class SoftGrid {
       : grid_(grid),
         emphasis_(emphasis.data()),
         slots_(slots.data()),
+        prefetched_(is_worth_prefetching(grid) ? grid.devices() : 0),
         loads_(grid.places()),
+        load_in_(static_cast<std::size_t>(grid.stages) * grid.devices()),
+        hops_(grid.places()),
         links_(grid.places()),
         stages_(grid.stages),
         boundaries_(grid.stages) {
     for (int place = 0; place < grid.places(); ++place) {
-      const std::int32_t* group = slots_ + place - place % grid.replicas;
-      for (int peer = 0; peer < grid.replicas; ++peer) loads_[place] += grid.exchange[slots_[place]][group[peer]];
+      const std::int32_t* in = grid.exchange_in[slots_[place]];
+      std::int64_t* load_in = &load_in_[place / grid.replicas * grid.devices()];
+      for (int device = 0, end = grid.devices(); device < end; ++device) load_in[device] += in[device];
+    }
+    for (int place = 0; place < grid.places(); ++place) {
+      loads_[place] = load_in_[place / grid.replicas * grid.devices() + slots_[place]];
+      read_hop(place / grid.replicas, place % grid.replicas);
     }
   }
 
@@ -64,27 +73,24 @@ class SoftGrid {
   double trial_weight(int stage, int column, int left) const {
     const std::int32_t* group = slots_ + stage * grid_.replicas;
     const std::int64_t* loads = &loads_[stage * grid_.replicas];
-    const std::int32_t *out = grid_.exchange[group[column]], *in = grid_.exchange_in[group[column]];
-    const std::int32_t* gone = grid_.exchange_in[left];
-    std::int64_t own = 0;
+    const std::int32_t *in = grid_.exchange_in[group[column]], *gone = grid_.exchange_in[left];
+    for (int device = 0; device < prefetched_; device += kCostsPerLine) {
+      prefetch(in + device);
+      prefetch(gone + device);
+    }
     double weight = 0;
     for (int peer = 0; peer < grid_.replicas; ++peer) {
-      const int device = group[peer];
-      own += out[device];
-      weight += peer == column ? 0.0 : weigh(loads[peer] + in[device] - gone[device]);
+      weight += peer == column ? 0.0 : weigh(loads[peer] + in[group[peer]] - gone[group[peer]]);
     }
-    return weight + weigh(own);
+    return weight + weigh(load_in_[stage * grid_.devices() + group[column]] - gone[group[column]]);
   }
 
   void replace(int stage, int column, int left) {
     const std::int32_t* group = slots_ + stage * grid_.replicas;
-    std::int64_t* loads = &loads_[stage * grid_.replicas];
-    std::int64_t own = 0;
-    for (int peer = 0; peer < grid_.replicas; ++peer) {
-      own += grid_.exchange[group[column]][group[peer]];
-      loads[peer] += grid_.exchange_in[group[column]][group[peer]] - grid_.exchange_in[left][group[peer]];
-    }
-    loads[column] = own;
+    const std::int32_t *in = grid_.exchange_in[group[column]], *gone = grid_.exchange_in[left];
+    std::int64_t* load_in = &load_in_[stage * grid_.devices()];
+    for (int device = 0, end = grid_.devices(); device < end; ++device) load_in[device] += in[device] - gone[device];
+    for (int peer = 0; peer < grid_.replicas; ++peer) loads_[stage * grid_.replicas + peer] = load_in[group[peer]];
     weigh_stage(stage);
   }
 
@@ -93,20 +99,17 @@ class SoftGrid {
     for (int row = (boundary + 1) * grid_.replicas; row < grid_.places(); row += grid_.replicas) {
       std::swap(slots_[row + column], slots_[row + other]);
       std::swap(loads_[row + column], loads_[row + other]);
+      std::swap(hops_[row + column], hops_[row + other]);
       std::swap(links_[row + column], links_[row + other]);
     }
-    weigh_boundary(boundary);
+    read_hop(boundary, other);
+    reconnect(boundary, column);
   }
 
-  void weigh_boundary(int boundary) {
-    if (!is_boundary(boundary)) return;
-    Term term;
-    for (int place = boundary * grid_.replicas; place < (boundary + 1) * grid_.replicas; ++place) {
-      const std::int64_t cost = grid_.boundary[slots_[place]][slots_[place + grid_.replicas]];
-      term.weight += links_[place] = weigh(cost);
-      term.largest = std::max(term.largest, cost);
-    }
-    boundaries_[boundary] = term;
+  // Takes note that a pipeline has a new link over a boundary.
+  void reconnect(int boundary, int column) {
+    read_hop(boundary, column);
+    weigh_boundary(boundary);
   }
 
   // Brings total_weight() up to date, and returns the true cost.
@@ -131,6 +134,13 @@ class SoftGrid {
     std::int64_t largest = 0;
   };
 
+  static constexpr int kCostsPerLine = 16;
+
+  // When the costs outgrow the cache, and a stage's members lie on a good share of a row's cache lines.
+  static bool is_worth_prefetching(const Grid& grid) {
+    return grid.devices() > 256 && grid.devices() <= 4 * kCostsPerLine * grid.replicas;
+  }
+
   bool is_boundary(int boundary) const { return boundary >= 0 && boundary < grid_.stages - 1; }
   double weigh(std::int64_t cost) const { return soft_power(cost * sharpness_); }
   double link(int upper, int lower) const { return weigh(grid_.boundary[upper][lower]); }
@@ -140,6 +150,21 @@ class SoftGrid {
     const double before = boundaries_[boundary].weight;
     const double kept = std::max(before - links[column] - (other == column ? 0.0 : links[other]), 0.0);
     return (soft_log(kept + first + second) - soft_log(before)) * emphasis_[boundary] >> 2;
+  }
+
+  void read_hop(int boundary, int column) {
+    const int place = boundary * grid_.replicas + column;
+    if (is_boundary(boundary)) hops_[place] = grid_.boundary[slots_[place]][slots_[place + grid_.replicas]];
+  }
+
+  void weigh_boundary(int boundary) {
+    if (!is_boundary(boundary)) return;
+    Term term;
+    for (int place = boundary * grid_.replicas; place < (boundary + 1) * grid_.replicas; ++place) {
+      term.weight += links_[place] = weigh(hops_[place]);
+      term.largest = std::max(term.largest, hops_[place]);
+    }
+    boundaries_[boundary] = term;
   }
 
   void weigh_stage(int stage) {
@@ -154,8 +179,11 @@ class SoftGrid {
   const Grid grid_;
   const std::int32_t* const emphasis_;
   std::int32_t* const slots_;
+  const int prefetched_;  // How much of a row of costs to ask for at once.
   std::vector<std::int64_t> loads_;
-  std::vector<double> links_;
+  std::vector<std::int64_t> load_in_;  // [stage, device]: what any device would pay for the members of a stage.
+  std::vector<std::int64_t> hops_;     // For each place, the cost of its link to the next stage.
+  std::vector<double> links_;          // The weights of those.
   std::vector<Term> stages_, boundaries_;
   std::int64_t sharpness_ = 1;
   double total_weight_ = 0;
