@@ -8,6 +8,7 @@ import pytest
 
 from pyplan import InfeasibleError, load_balance_peers
 from pyplan.balance import fractions
+from pyplan.balance.counting import whole_and_rest
 from pyplan.balance.group import group_of
 from pyplan.balance.program import lp_fractions
 from pyplan.balance.rounding import hagenbach_bischoff
@@ -79,6 +80,17 @@ def test_parts_sum_to_the_size_and_do_not_depend_on_the_unit(size, seed):
         assert sum(parts) == size
         assert all(part == 0 or part >= least for part in parts)
         assert all(load_balance_peers(size, rates * unit, least) == parts for unit in (1e-9, 1 / 3, 8e6))
+
+
+@pytest.mark.parametrize("size", [2**40, 2**53 + 1, 2**60, 2**62 - 1, 2**62])
+@pytest.mark.parametrize("others", [1, 4, 99_999])
+def test_long_vectors_are_counted_exactly(size, others):
+    speeds = np.append(np.random.default_rng(0).integers(2**30, 2**36, 200) / 2**36, [1, 0.75, 0.5])
+    for level in (Fraction(2 * size), Fraction(size * (others + 1) * 6, 7)):
+        exact = [max((level * Fraction(speed) - size) / others, 0) for speed in speeds]
+        whole, rest = whole_and_rest(speeds, level, size, others, size)
+        assert whole.tolist() == [amount // 1 for amount in exact]
+        assert rest == pytest.approx([float(amount % 1) for amount in exact], abs=1e-9)
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pyplan.balance.water import Floats
 from pyplan.errors import InputError, quoted
+from pyplan.kernels.arrays import Floats
 
 MAX_PEERS = 2**22
 MAX_ELEMENTS = 2**128

@@ -10,8 +10,8 @@ from scipy.optimize import linprog
 from pyplan.balance.group import Group
 from pyplan.balance.rounding import hagenbach_bischoff
 from pyplan.balance.solve import REACHES
-from pyplan.balance.water import Floats
 from pyplan.errors import InfeasibleError
+from pyplan.kernels.arrays import Floats
 
 # HiGHS takes smaller coefficients for zero.
 _LEAST_RATE = 1e-8

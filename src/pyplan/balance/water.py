@@ -3,18 +3,13 @@
 from bisect import bisect_left
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-Floats = NDArray[np.float64]
-# Python's own integers where a vector is too long for floats to count its elements.
-Parts = NDArray[Any]
+from pyplan.balance.counting import SPEED_BITS, Parts, as_whole, whole_and_rest
+from pyplan.kernels.arrays import Floats, Ints
 
-_FLOATS_COUNT_TO = 2**40
-# Speeds are at most 1 and have few bits, so this many make each whole that is fast enough to get a part.
-_SPEED_BITS = 62
 # Times this close, as a share, were equal before the speeds were rounded.
 _TIE = 2.0**-34
 
@@ -34,7 +29,7 @@ def fractions(throughputs: ArrayLike, peers: int | None = None) -> Floats:
 
 def whole_parts(size: int, speeds: Floats, peers: int, min_size: int) -> Parts:
     """The best parts in whole elements, each 0 or at least `min_size`, for speeds in (0, 1]."""
-    order = np.argsort(-speeds, kind="stable")
+    order = _fastest_first(speeds)
     if peers <= 2:
         even, odd = divmod(size, len(speeds))
         ranked = np.array([even + (place < odd) for place in range(len(speeds))], dtype=object)
@@ -45,6 +40,13 @@ def whole_parts(size: int, speeds: Floats, peers: int, min_size: int) -> Parts:
     parts = np.zeros(len(speeds), dtype=ranked.dtype)
     parts[order[: len(ranked)]] = ranked
     return parts
+
+
+def _fastest_first(speeds: Floats) -> Ints:
+    """Ties keep their order. Two of numpy's unstable sorts take a third of the time of its stable one."""
+    order = np.argsort(-speeds)
+    ranks = np.cumsum(np.diff(speeds[order], prepend=0) != 0)
+    return np.sort(ranks << 32 | order) & (2**32 - 1)
 
 
 @dataclass(frozen=True)
@@ -103,31 +105,21 @@ class _Basin:
 
     def _done_by(self, level: Fraction, load: int, count: int) -> tuple[Parts, Floats]:
         """The whole elements that each of the first peers does by then, and how much of one more."""
-        if self.size < _FLOATS_COUNT_TO:
-            begun, whole = np.modf(np.maximum(float(level) * self.speeds[:count] - load, 0) / self.others)
-            return whole.astype(np.int64), begun
-        scale = level.denominator << _SPEED_BITS
-        rise, base, unit = level.numerator, load * scale, self.others * scale
-        amounts = np.maximum(_as_whole(self.speeds[:count]).astype(object) * rise - base, 0)
-        return amounts // unit, (amounts % unit / unit).astype(np.float64)
+        return whole_and_rest(self.speeds[:count], level, load, self.others, self.size)
 
 
 class _Sums:
     """Exact sums of the first so many speeds, kept as two halves that cannot overflow."""
 
     def __init__(self, speeds: Floats) -> None:
-        whole = _as_whole(speeds)
+        whole = as_whole(speeds)
         self._high, self._low = np.cumsum(whole >> 31), np.cumsum(whole & (2**31 - 1))
 
     def of_first(self, count: int) -> Fraction:
-        return Fraction((int(self._high[count - 1]) << 31) + int(self._low[count - 1]), 2**_SPEED_BITS)
+        return Fraction((int(self._high[count - 1]) << 31) + int(self._low[count - 1]), 2**SPEED_BITS)
 
 
-def _as_whole(speeds: Floats) -> NDArray[np.int64]:
-    return np.asarray(np.ldexp(speeds, _SPEED_BITS), dtype=np.int64)
-
-
-def _soonest(left: int, begun: Floats, speeds: Floats, horizon: float, tie: float) -> NDArray[np.int64]:
+def _soonest(left: int, begun: Floats, speeds: Floats, horizon: float, tie: float) -> Ints:
     """Hand out `left` elements one by one, each to the peer that would finish it soonest. Ties go to the first."""
     offers = np.maximum(np.floor(begun + horizon * speeds), 0).astype(np.int64)
     peer = np.repeat(np.arange(len(speeds)), offers)
