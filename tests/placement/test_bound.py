@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from pyplan.kernels.backend import BACKENDS
 from pyplan.placement import Network, Problem, Tier
 from pyplan.placement.bound import lower_bound
 from pyplan.placement.clusters import Clusters
@@ -29,3 +30,12 @@ def test_a_regular_tree_and_its_matrix_have_the_same_bound():
     tree = Network.from_tiers(64, [Tier(4, 1, 1), Tier(16, 3, 1)], 10, 1)
     dense = Network.from_matrices(tree.latency.dense(), np.ones((64, 64)))
     assert bound(Problem(tree, 8, 8, 0, 0)) == pytest.approx(bound(Problem(dense, 8, 8, 0, 0)))
+
+
+@pytest.mark.parametrize("kind", ["measured", "sites", "tiers", "missing"])
+def test_backends_give_the_same_bound(use_backend, kind):
+    bounds = []
+    for name in BACKENDS:
+        use_backend(name)
+        bounds.append([bound(random_problem(seed, 4, 3, seed % 3, kind)[0]) for seed in range(6)])
+    assert bounds[0] == bounds[1] == bounds[2]

@@ -45,3 +45,8 @@ def realistic(seed, stages, microbatches, held, spread=0.05, comm=0.04, rank_of=
     memory = [[value] * stages for value in (100, -60, -40)]
     ranks = stages if rank_of is None else max(rank_of) + 1
     return Pipeline(microbatches, f, b, w, delays, *memory, [100 * held] * ranks, rank_of)
+
+
+def timing(pipeline):
+    """The arguments that the kernels in seconds begin with."""
+    return pipeline.costs.ravel(), pipeline.delays, pipeline.stage_ranks, pipeline.microbatches

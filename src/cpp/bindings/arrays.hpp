@@ -19,6 +19,9 @@ namespace py = pybind11;
 // Other strides and narrower types are copied; a type that would lose digits is a TypeError.
 template <typename T>
 using Array = py::array_t<T, py::array::c_style>;
+using Int32s = Array<std::int32_t>;
+using Ints = Array<std::int64_t>;
+using Floats = Array<double>;
 
 inline constexpr py::ssize_t kAnyLength = -1;
 // Scanning this many elements takes longer than handing the GIL to another thread.
@@ -26,6 +29,11 @@ inline constexpr py::ssize_t kLongScan = 1 << 17;
 
 inline void require(bool holds, const std::string& fault) {
   if (!holds) throw py::value_error(fault);
+}
+
+inline int length_of(const py::array& array, const std::string& name, py::ssize_t axis, int most) {
+  require(axis < array.ndim() && array.shape(axis) >= 1 && array.shape(axis) <= most, name + " has the wrong shape");
+  return static_cast<int>(array.shape(axis));
 }
 
 template <typename Work>

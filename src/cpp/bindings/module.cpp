@@ -5,12 +5,15 @@ namespace pyplan::bindings {
 
 void bind_placement(py::module_& module);
 void bind_schedule(py::module_& module);
+void bind_scoring(py::module_& module);
 
 namespace {
 
-Array<std::int64_t> random_integers(std::int64_t seed, std::int64_t task, int limit, int count) {
-  require(limit > 0 && count >= 0, "limit must be positive, and count not negative");
-  Array<std::int64_t> values(count);
+constexpr int kMaxDraws = 1 << 24;
+
+Ints random_integers(std::int64_t seed, std::int64_t task, int limit, int count) {
+  require(limit > 0 && count >= 0 && count <= kMaxDraws, "limit or count is out of range");
+  Ints values(count);
   Random random(seed, task);
   for (auto& value : writable(values)) value = random.below(limit);
   return values;
@@ -24,6 +27,7 @@ PYBIND11_MODULE(_core, module) {
   module.def("random_integers", &random_integers, "seed"_a, "task"_a, "limit"_a, "count"_a);
   bind_placement(module);
   bind_schedule(module);
+  bind_scoring(module);
 }
 
 }  // namespace pyplan::bindings

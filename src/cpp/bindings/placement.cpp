@@ -12,16 +12,9 @@ namespace pyplan::bindings {
 namespace {
 
 using namespace placement;
-using Int32s = Array<std::int32_t>;
-using Ints = Array<std::int64_t>;
 using Slots = std::span<const std::int32_t>;
 
 constexpr std::int64_t kMaxMovesPerCall = 1 << 24;
-
-int length_of(const Int32s& array, const std::string& name, py::ssize_t axis, int most) {
-  require(axis < array.ndim() && array.shape(axis) >= 1 && array.shape(axis) <= most, name + " has the wrong shape");
-  return static_cast<int>(array.shape(axis));
-}
 
 Matrix square(const Int32s& array, const std::string& name, int most, std::int32_t least = 0) {
   const int size = length_of(array, name, 0, most);

@@ -8,9 +8,6 @@ namespace pyplan::bindings {
 namespace {
 
 using namespace pyplan::schedule;
-using Int32s = Array<std::int32_t>;
-using Ints = Array<std::int64_t>;
-using Floats = Array<double>;
 
 constexpr double kMaxTime = 1e200;
 constexpr std::int64_t kMaxWork = std::int64_t{1} << 27;  // See sweep_work in kernels/schedule/improve.py.

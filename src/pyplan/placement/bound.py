@@ -13,6 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from pyplan.kernels.arrays import Floats, Ints
+from pyplan.kernels.placement import least_loads
+from pyplan.kernels.threads import run_tasks
 from pyplan.placement.clusters import Clusters
 from pyplan.placement.link_table import LinkTable
 from pyplan.placement.problem import Problem
@@ -39,8 +41,8 @@ def lower_bound(problem: Problem, clusters: Clusters, effort: float) -> Bound:
     share = math.sqrt(min(effort, 1))
     heights = _heights(clusters, max(2, int(share * min(_MAX_HEIGHTS, _MAX_ENTRIES / entries))) if stages > 1 else 1)
     labels = [clusters.below(height) for height in heights]
-    chunks = np.array_split(samples, 1 + entries // len(lengths) // _ENTRIES_AT_ONCE)
-    loads = np.concatenate([_least_loads(problem, chunk, labels, lengths) for chunk in chunks], axis=2)
+    chunks = np.array_split(samples, min(1 + entries // len(lengths) // _ENTRIES_AT_ONCE, len(samples)))
+    loads = np.concatenate(run_tasks(lambda chunk: _least_loads(problem, chunk, labels, lengths), chunks), axis=2)
     # needs[h, l, s]: the least limit at which s + 1 stages can lie in runs of lengths[l] or more.
     ranking = np.argsort(loads, axis=2)
     filled = np.cumsum(weights[ranking], axis=2).reshape(-1, len(samples))
@@ -95,27 +97,16 @@ def _least_loads(problem: Problem, devices: Ints, labels: list[Ints], lengths: I
     seconds, counts, reach, member = _rings(problem.exchange, devices)
     order = np.argsort(seconds, axis=1, kind="stable")
     seconds = np.take_along_axis(seconds, order, 1)
-    counts, reach, member = (np.take_along_axis(part, order, 1) for part in (counts, reach, member))
-    counts = np.where(seconds < np.inf, counts, 0).astype(np.int32)
-    seconds = np.where(counts > 0, seconds, 0.0)
-    peers = problem.replicas - 1
-    loads = np.empty((len(labels), len(lengths), len(devices)))
-    for level, label_of in enumerate(labels):
-        sizes = np.bincount(label_of).astype(np.int32)
-        own = label_of[devices][:, None]
-        is_own = np.where(member < 0, reach <= sizes[own], label_of[member] == own)
-        # A ring that is not within one cluster is several whole ones, and has the quota of their sum.
-        alone = ~is_own & ((member < 0) | (counts > sizes[label_of[member]]))
-        cluster = np.where(is_own, own, np.where(alone, len(sizes) + order, label_of[member]))
-        size = np.where(alone, counts, sizes[np.where(alone, 0, cluster)])
-        ahead = _sum_before(counts, cluster) + is_own
-        for index, length in enumerate(lengths.tolist()):
-            allowed = np.minimum(np.maximum(size // length - ahead, 0), counts)
-            found = np.cumsum(allowed, axis=1, dtype=np.int32)
-            taken = np.maximum(allowed + np.minimum(peers - found, 0), 0)
-            possible = (found[:, -1] >= peers) & (sizes[own[:, 0]] >= length)
-            loads[level, index] = np.where(possible, (taken * seconds).sum(axis=1), np.inf)
-    return loads
+    counts, reach, member = (np.take_along_axis(part, order, 1).astype(np.int32) for part in (counts, reach, member))
+    missing = seconds == np.inf
+    counts[missing] = seconds[missing] = 0
+
+    def at_height(label_of: Ints) -> Floats:
+        clusters = np.append(label_of, -1).astype(np.int32)  # A ring that has no member has no cluster.
+        quotas = np.bincount(label_of).astype(np.int32), lengths.astype(np.int32), problem.replicas - 1
+        return least_loads(seconds, counts, reach, clusters[member], clusters[devices], *quotas)
+
+    return np.array([*map(at_height, labels)])
 
 
 def _rings(table: LinkTable, devices: Ints) -> tuple[Floats, Ints, Ints, Ints]:
@@ -135,14 +126,3 @@ def _rings(table: LinkTable, devices: Ints) -> tuple[Floats, Ints, Ints, Ints]:
         np.hstack([reach, elsewhere]),
         np.hstack([np.full(reach.shape, -1), np.broadcast_to(members, elsewhere.shape)]),
     )
-
-
-def _sum_before(counts: Ints, cluster: Ints) -> Ints:
-    """For each entry, the sum of the counts to its left that are of the same cluster."""
-    order = np.argsort(cluster, axis=1, kind="stable")
-    grouped, sorted_counts = np.take_along_axis(cluster, order, 1), np.take_along_axis(counts, order, 1)
-    before = np.cumsum(sorted_counts, axis=1) - sorted_counts
-    starts = np.diff(grouped, axis=1, prepend=-1) != 0
-    sums = np.empty_like(counts)
-    np.put_along_axis(sums, order, before - np.maximum.accumulate(before * starts, axis=1), 1)
-    return sums

@@ -10,8 +10,12 @@ from numpy.typing import NDArray
 from pyplan.kernels import placement as kernels
 from pyplan.kernels.arrays import Floats, Int32s, Ints
 from pyplan.kernels.placement.arrange import BOUNDARY, EXCHANGE
+from pyplan.kernels.threads import run_tasks
 
 _NEAREST = 16
+# In units of about 10 ns on the C++ backend.
+_WORK_PER_CALL = 1_000_000
+_MOST_ROWS_PER_CALL = 25
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +59,11 @@ class Instance:
         )
         return 100 + self.devices**2 + ordering
 
+    @property
+    def rows_per_call(self) -> int:
+        """How many grids to arrange in one call."""
+        return min(max(_WORK_PER_CALL // self.work_to_arrange, 1), _MOST_ROWS_PER_CALL)
+
     @cached_property
     def kinds(self) -> Int32s:
         """For each device, the first that it could trade places with in any grid at no cost."""
@@ -87,6 +96,11 @@ class Instance:
     def arrange(self, slots: Int32s, exact_stages: int = kernels.MAX_EXACT_STAGES) -> tuple[Ints, Int32s]:
         """Each row's cost with the best matchings and order of its stages, and the rows so arranged."""
         return kernels.arrange_grids(*self.arguments, slots, exact_stages)
+
+    def arrange_on_threads(self, slots: Int32s, exact_stages: int = kernels.MAX_EXACT_STAGES) -> tuple[Ints, Int32s]:
+        batches = [slots[at : at + self.rows_per_call] for at in range(0, len(slots), self.rows_per_call)]
+        costs, arranged = zip(*run_tasks(lambda batch: self.arrange(batch, exact_stages), batches), strict=True)
+        return np.concatenate(costs), np.concatenate(arranged)
 
 
 def _scramble(words: NDArray[np.uint64]) -> NDArray[np.uint64]:

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from pyplan.kernels.arrays import Floats, Ints
+from pyplan.kernels.arrays import Floats, Int32s, Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,13 @@ class LinkTable:
     def tiers(self) -> list[tuple[Ints, Floats]]:
         """Each device's group and each group's value, from the innermost tier out to the sites."""
         return [*zip(self.groups, self.in_group, strict=True), (self.site_of, np.diagonal(self.between_sites))]
+
+    @cached_property
+    def tree(self) -> tuple[Int32s, Floats]:
+        """`tiers` as the kernels take them: devices x tiers, with all groups numbered in one sequence of values."""
+        groups, values = zip(*self.tiers, strict=True)
+        firsts = np.cumsum([0, *map(len, values[:-1])], dtype=np.int32)
+        return np.stack(groups, axis=1, dtype=np.int32) + firsts, np.concatenate(values)
 
     def between(self, sources: Ints, targets: Ints) -> Floats:
         """The values for two arrays of devices that broadcast together; 0 from a device to itself."""

@@ -59,7 +59,7 @@ def memetic(breeder: Breeder, starts: Int32s, moves: int, *, iterated: bool = Fa
     """`starts` come best first. If `iterated`, the population is one grid, and only reheating perturbs it."""
     instance, seed, done, task = breeder.instance, breeder.seed, 0.0, 0
     places = instance.stages * instance.replicas
-    population = Brood(*instance.arrange(starts[: 1 if iterated else None], EXACT_STAGES), 0.0)
+    population = Brood(*instance.arrange_on_threads(starts[: 1 if iterated else None], EXACT_STAGES), 0.0)
     yield population
     for phase in _ROUNDS:
         exploring = not (phase.population or iterated)
@@ -78,7 +78,7 @@ def memetic(breeder: Breeder, starts: Int32s, moves: int, *, iterated: bool = Fa
                 children = population.slots[(task + np.arange(size)) % len(starts)]
             else:
                 parents = breeder.parents(len(population.costs), size, task)
-                children = instance.arrange(breeder.breed(population.slots, parents, task), EXACT_STAGES)[1]
+                children = instance.arrange_on_threads(breeder.breed(population.slots, parents, task), EXACT_STAGES)[1]
             runs = []
             for stream, slots in enumerate(children, task):
                 cuts = random_cuts(instance, leader, seed, stream) if exploring and phase.cuts else ()

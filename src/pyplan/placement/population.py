@@ -10,14 +10,11 @@ from pyplan.kernels.arrays import Floats, Int32s, Ints
 from pyplan.kernels.backend import kernel
 from pyplan.kernels.placement.cycles import CHEAPEST_LINK, NO_RULE
 from pyplan.kernels.random import random_integers
-from pyplan.kernels.threads import run_tasks
 from pyplan.placement.instance import Instance
 from pyplan.placement.problem import Problem
 
 GCMA_POPULATION = 100
 GCMA_CANDIDATES = 5000
-# In units of about 10 ns on the C++ backend.
-_WORK_PER_CALL = 1_000_000
 
 _draw = kernel(random_integers)
 
@@ -70,19 +67,13 @@ def replace_worse(population: Brood, parents: Ints, offspring: Brood) -> None:
 
 def gcma(breeder: Breeder, starts: Int32s, candidates: int) -> Iterator[Brood]:
     """DT-FM's search, a batch of offspring at a time. Their parents are all drawn before any is replaced."""
-    instance = breeder.instance
-    per_call = min(max(_WORK_PER_CALL // instance.work_to_arrange, 1), GCMA_POPULATION // 4)
-
-    def score(slots: Int32s, share: float) -> Brood:
-        parts = run_tasks(instance.arrange, [slots[at : at + per_call] for at in range(0, len(slots), per_call)])
-        return Brood(np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts]), share)
-
-    population = score(starts, len(starts) / candidates)
+    score, batch = breeder.instance.arrange_on_threads, 2 * breeder.instance.rows_per_call
+    population = Brood(*score(starts), len(starts) / candidates)
     yield population
-    for made in range(len(starts), candidates, 2 * per_call):
-        count = min(2 * per_call, candidates - made)
+    for made in range(len(starts), candidates, batch):
+        count = min(batch, candidates - made)
         parents = breeder.parents(len(starts), count, made)
-        offspring = score(breeder.breed(population.slots, parents, made), (made + count) / candidates)
+        offspring = Brood(*score(breeder.breed(population.slots, parents, made)), (made + count) / candidates)
         replace_worse(population, parents, offspring)
         yield offspring
 

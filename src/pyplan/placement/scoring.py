@@ -3,6 +3,7 @@
 import numpy as np
 
 from pyplan.kernels.arrays import Floats, Ints
+from pyplan.kernels.placement import tier_hops, tier_loads
 from pyplan.placement.link_table import LinkTable
 from pyplan.placement.problem import Problem
 
@@ -16,32 +17,29 @@ def cost(problem: Problem, grid: Ints) -> float:
 
 def hops(problem: Problem, grid: Ints) -> Floats:
     """Boundaries x replicas: the seconds of each pipeline over each boundary."""
-    return problem.boundary.between(grid[:-1], grid[1:])
+    table = problem.boundary
+    if _is_small(grid):
+        return table.between(grid[:-1], grid[1:])
+    seconds = tier_hops(*table.tree, grid.astype(np.int32))
+    apart = seconds < 0
+    seconds[apart] = table.between_sites[table.site_of[grid[:-1][apart]], table.site_of[grid[1:][apart]]]
+    return seconds
 
 
 def loads(problem: Problem, grid: Ints) -> Floats:
     """Stages x replicas: the seconds that each device spends on the peers in its stage."""
     table = problem.exchange
-    if grid.size * problem.replicas <= _MAX_PAIRS or problem.replicas <= 4:
+    if _is_small(grid):
         pairs: Floats = table.between(grid[:, :, None], grid[:, None, :]).sum(axis=2)
         return pairs
-    total, inner = np.zeros(grid.shape), np.ones(grid.shape, np.int64)
-    for group_of, seconds in table.tiers:
-        peers = _count_in_row(group_of[grid])
-        total += np.where(peers > inner, seconds[group_of[grid]], 0.0) * (peers - inner)
-        inner = peers
+    total = tier_loads(*table.tree, grid.astype(np.int32))
     if len(table.between_sites) > 1:
         total += [_to_other_sites(table, row) for row in grid]
     return total
 
 
-def _count_in_row(labels: Ints) -> Ints:
-    """How often each label occurs in its row."""
-    keys = labels + np.arange(len(labels))[:, None] * (labels.max() + 1)
-    if keys.max() > 16 * keys.size:
-        keys = np.unique(keys, return_inverse=True)[1].reshape(labels.shape)
-    counts: Ints = np.bincount(keys.ravel())[keys]
-    return counts
+def _is_small(grid: Ints) -> bool:
+    return grid.size * grid.shape[1] <= _MAX_PAIRS or grid.shape[1] <= 4
 
 
 def _to_other_sites(table: LinkTable, row: Ints) -> Floats:

@@ -1,6 +1,6 @@
-"""The placement kernels, on integer costs from 0 to `MAX_COST`.
+"""The placement kernels. `loads` and `tiers` work in seconds, and the rest on integer costs from 0 to `MAX_COST`.
 
-Those that work on a whole grid start with the same four arguments:
+Those that search a whole grid start with the same four arguments:
 
 - `links`, 3 x devices x devices with zero diagonals: what a device pays for a peer in its stage, the transpose of that,
   and the symmetric cost between neighbours in a pipeline;
@@ -11,7 +11,7 @@ An answer is a row of *slots*: every device once, the grid stage by stage and th
 """
 
 from pyplan.kernels.backend import kernel
-from pyplan.kernels.placement import anneal, arrange, breed, cycles, matching, open_path
+from pyplan.kernels.placement import anneal, arrange, breed, cycles, loads, matching, open_path, tiers
 
 MAX_COST = cycles.MAX_COST
 MAX_EXACT_STAGES = 16
@@ -22,6 +22,9 @@ shortest_open_path = kernel(open_path.shortest_open_path)
 improve_open_path = kernel(open_path.improve_open_path)
 move_gains = kernel(cycles.move_gains)
 cyclic_partition = kernel(cycles.cyclic_partition)
+least_loads = kernel(loads.least_loads)
+tier_loads = kernel(tiers.tier_loads)
+tier_hops = kernel(tiers.tier_hops)
 arrange_grids = kernel(arrange.arrange_grids)
 breed_grids = kernel(breed.breed_grids)
 anneal_grid = kernel(anneal.anneal_grid)
