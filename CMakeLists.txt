@@ -27,8 +27,11 @@ else()
     target_compile_options(_core PRIVATE -Werror)
   endif()
   if(PYPLAN_SANITIZE)
-    target_compile_options(_core PRIVATE -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
-    target_link_options(_core PRIVATE -fsanitize=address,undefined)
+    set(sanitizers -fsanitize=address,undefined,float-cast-overflow)
+    target_compile_options(_core PRIVATE -O1 -g1 ${sanitizers} -fno-sanitize-recover=all)
+    target_link_options(_core PRIVATE ${sanitizers})
+    # An index past a row stays inside its array, where only the span itself can notice it.
+    target_compile_definitions(_core PRIVATE _GLIBCXX_ASSERTIONS)
   endif()
 endif()
 

@@ -1,0 +1,135 @@
+"""No argument crashes or hangs the extension. `.ci/sanitize` also runs this, and sees a bad read that did no harm."""
+
+import contextlib
+import random
+
+import numpy as np
+import pytest
+
+from pyplan.schedule.operations import from_lanes
+from pyplan.schedule.scaling import whole_memory, whole_problem
+from pyplan.schedule.starts import periodic_order
+from tests.kernels.placement.grids import annealing, breeding, instance, rings, tree
+from tests.schedule.pipelines import drawn, timing
+
+
+def valid_calls():
+    grid, slots = instance(3, 3, 1, 1)
+    costs, flags, group_of = grid[0][0], np.zeros(10, np.int32), np.argsort(slots).astype(np.int32) // 3
+    folded = drawn(4, [0, 1, 1, 0], 3)
+    problem = whole_problem(folded, "span")
+    orders = from_lanes(folded, periodic_order(problem))
+    operations = orders.offsets, orders.stage, orders.kind, orders.microbatch
+    return {
+        "random_integers": (0, 0, 10, 5),
+        "bottleneck_matching": (costs,),
+        "shortest_open_path": (costs, flags),
+        "improve_open_path": (costs, flags),
+        "move_gains": (costs, 1, 3, group_of, flags),
+        "cyclic_partition": (costs, 2, 3, group_of, flags),
+        "arrange_grids": (*grid, slots[None], 16),
+        "breed_grids": breeding(grid, slots, 1),
+        "anneal_grid": annealing(grid, slots),
+        "least_loads": rings(3),
+        "tier_loads": tree(0),
+        "tier_hops": tree(0),
+        "simulate_orders": (*timing(folded), *operations, folded.delays / 2),
+        "earliest_finishes": (*timing(folded), *whole_memory(folded)),
+        "zero_bubble_order": tuple(whole_problem(drawn(3, [0, 1, 2], 3), "span")),
+        "improve_order": (*problem, periodic_order(problem), 4, 4, 0, 0, 0),
+    }
+
+
+CALLS = valid_calls()
+EACH_FUNCTION = pytest.mark.parametrize("name", CALLS)
+NUMBERS = [-(2**63), -(2**31), -1, 0, 1, 2, 3, 17, 2**31 - 1, 2**63 - 1]
+# The ends of each type and the kernels' own limits. The small ones are indices just inside and outside of the arrays.
+EXTREMES = {
+    "int32": [-(2**31), -(2**25), -2, *range(-1, 5), *range(9, 15), 64, 4095, 4096, 2**25, 2**25 + 1, 2**31 - 1],
+    "int64": [-(2**63), -(2**59), -1, 0, 1, 2**24, 2**40, 2**47, 2**59, 2**63 - 1],
+    "float64": [-np.inf, -1, -0.0, 5e-324, 1e200, 1.7e308, np.inf, np.nan],
+}
+
+
+@pytest.fixture
+def core(use_backend):
+    use_backend("cpp")
+    from pyplan.kernels import _core
+
+    return _core
+
+
+def never_valid(value):
+    if not isinstance(value, np.ndarray):
+        return [None, "1", 0.5, np.nan, np.inf, 2**70, [1]]
+    shapes = [value[None], value[..., None], value.flat[0], np.zeros((2**40, 0, 1, 1), value.dtype)]
+    types = [value.astype(complex), value.astype(str), value.astype(object)]
+    huge = np.broadcast_to(value.flat[0], (2**48, *value.shape[1:]))
+    return [None, "1", {}, *shapes, *types, value * np.nan, huge]
+
+
+def spoilt(value, draw):
+    """Some of these pass the checks, and reach the algorithm."""
+    if not isinstance(value, np.ndarray):
+        return NUMBERS
+    found = [value[:0], value[1:], value[..., :0], value[..., 1:], np.tile(value, 2), value.ravel(), value.T]
+    found += [np.reshape(draw.sample([*value.flat], value.size), value.shape) for _ in range(10)]
+    for extreme in EXTREMES[value.dtype.name]:
+        found.append(np.full_like(value, extreme))
+        for place in (0, draw.randrange(value.size), -1):
+            found.append(value.copy())
+            found[-1].flat[place] = extreme
+    return found
+
+
+def stored_otherwise(array):
+    frozen = array.copy()
+    frozen.setflags(write=False)
+    strided, backwards = np.repeat(array, 2, axis=-1)[..., ::2], array[::-1].copy()[::-1]
+    return [frozen, strided, backwards, np.asfortranarray(array), array.astype(array.dtype.newbyteorder())]
+
+
+def replaced(arguments, changes):
+    return [changes.get(index, value) for index, value in enumerate(arguments)]
+
+
+def test_every_bound_function_is_listed(core):
+    assert set(CALLS) == {name for name in dir(core) if not name.startswith("_")}
+
+
+@EACH_FUNCTION
+def test_a_wrong_type_or_shape_is_refused(core, name):
+    for index, value in enumerate(CALLS[name]):
+        for bad in never_valid(value):
+            with pytest.raises((ValueError, TypeError)):
+                getattr(core, name)(*replaced(CALLS[name], {index: bad}))
+
+
+@EACH_FUNCTION
+def test_strides_change_no_answer_and_no_argument_is_written_to(core, name):
+    function, arguments = getattr(core, name), CALLS[name]
+    expected = function(*arguments)
+    np.testing.assert_equal(arguments, valid_calls()[name])
+    for index, value in enumerate(arguments):
+        if isinstance(value, np.ndarray):
+            for same in stored_otherwise(value):
+                np.testing.assert_equal(function(*replaced(arguments, {index: same})), expected)
+            shifted = np.frombuffer(b"\0" + value.tobytes(), value.dtype, offset=1).reshape(value.shape)
+            with pytest.raises(ValueError, match="not aligned"):
+                function(*replaced(arguments, {index: shifted}))
+
+
+@EACH_FUNCTION
+def test_extreme_values_are_answered_or_refused(core, name):
+    function, arguments, draw = getattr(core, name), CALLS[name], random.Random(0)
+
+    def is_answered(changes):
+        with contextlib.suppress(ValueError, TypeError):
+            return function(*replaced(arguments, changes)) is not None
+        return False
+
+    singles = [(index, bad) for index, value in enumerate(arguments) for bad in spoilt(value, draw)]
+    answered = [single for single in singles if is_answered(dict([single]))]
+    assert 0 < len(answered) < len(singles)
+    # Extremes that pass by themselves may still overflow together.
+    assert sum(is_answered(dict(draw.choices(answered, k=2 + attempt % 4))) for attempt in range(300)) > 0
