@@ -1,5 +1,6 @@
 """Each placement kernel on the three backends, and whole searches. placement_tables.py has the long runs."""
 
+import numpy as np
 import pytest
 
 from bench.placement_cases import kernel_calls, racks, regions
@@ -12,11 +13,8 @@ CALLS = kernel_calls()
 @pytest.mark.parametrize("name", CALLS)
 def test_kernel(benchmark, backend, name):
     benchmark.group = f"placement: {name}"
-    if not benchmark.disabled:
-        CALLS[name]()  # numba compiles here.
-    elif backend == "numba":
-        pytest.skip("compiling would take most of the run, and the tests cover it")
-    benchmark(CALLS[name])
+    first = CALLS[name]()  # numba compiles here.
+    np.testing.assert_equal(benchmark(CALLS[name]), first)
 
 
 @pytest.mark.parametrize(("method", "effort"), [("gcma", 1), ("memetic", 0.05), ("memetic", 1)])
@@ -33,3 +31,10 @@ def test_growth_with_tiers(benchmark, use_backend, devices):
     benchmark.group = "placement: tiers"
     placement = benchmark(place, racks(16, devices // 16, fragmented=True), Budget(effort=0.05))
     assert placement.cost < placement.given_cost
+
+
+@pytest.mark.benchmark(group="placement: measured links")
+def test_512_measured_devices(benchmark, use_backend):
+    use_backend("cpp")
+    placement = benchmark(place, regions(16, 32, noise=0.15), Budget(effort=0.05))
+    assert placement.lower_bound < placement.cost < placement.given_cost

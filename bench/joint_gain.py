@@ -11,6 +11,7 @@ from dataclasses import replace
 from statistics import geometric_mean
 
 from bench.joint_clusters import jobs
+from bench.tables import print_table
 from pyplan.cost.stages import even_split
 from pyplan.search.arrangements import Arrangements
 from pyplan.search.assess import Trial
@@ -54,15 +55,17 @@ def step_with(inputs, solver, budget=Budget()):
 
 
 def main(only=""):
-    print(f"| cluster | usual step | {' | '.join(f'+ {solver}' for solver in SOLVERS)} | joint |\n|---{'|--:' * 6}|")
     gains = []
-    for name, inputs in jobs().items():
-        if only in name:
-            usual, *others = (step_with(inputs, solver) for solver in (None, *SOLVERS))
-            gains.append([usual / step for step in (*others, rank_plans(inputs).best.step_seconds)])
-            print(f"| {name} | {usual:.1f} s | {' | '.join(f'{gain:.2f}' for gain in gains[-1])} |", flush=True)
-    means = (geometric_mean(column) for column in zip(*gains, strict=True))
-    print(f"| geometric mean | | {' | '.join(f'{mean:.2f}' for mean in means)} |")
+
+    def rows():
+        for name, inputs in jobs().items():
+            if only in name:
+                usual, *others = (step_with(inputs, solver) for solver in (None, *SOLVERS))
+                gains.append([usual / step for step in (*others, rank_plans(inputs).best.step_seconds)])
+                yield name, f"{usual:.1f} s", *(f"{gain:.2f}" for gain in gains[-1])
+        yield "geometric mean", "", *(f"{geometric_mean(column):.2f}" for column in zip(*gains, strict=True))
+
+    print_table(["cluster", "usual step", *(f"+ {solver}" for solver in SOLVERS), "joint"], rows())
     if any(row[-1] < max(1, *row) * (1 - 1e-9) for row in gains):
         raise SystemExit("The joint plan is slower than one of the others.")
 

@@ -45,6 +45,11 @@ def kernel_calls():
     twelve, square = costs[:12, :12].copy(), costs[:32, 32:].copy()
     free, groups, sharpness = np.zeros(64, np.int32), slots // 8, np.array([2**12, 2**14])
     hints = grid.kinds, grid.nearest, slots, np.full(8, 4, np.int32)
+    tree, places = racks(8, 128).exchange.tree, rng.permutation(1024).astype(np.int32).reshape(8, 128)
+    hosts, ones = np.arange(64, dtype=np.int32) // 8, np.ones((64, 63), np.int32)
+    peers = np.argsort(costs, axis=1)[:, 1:]
+    rings = np.take_along_axis(costs, peers, 1).astype(float), ones, ones, hosts[peers], hosts
+    quotas = np.full(8, 8, np.int32), np.arange(1, 9, dtype=np.int32), 7
     return {
         "open-path DP, 12 stages": lambda: kernels.shortest_open_path(twelve, free[:12]),
         "bottleneck matching, 32 x 32": lambda: kernels.bottleneck_matching(square),
@@ -52,4 +57,7 @@ def kernel_calls():
         "cycles, cheapest link": lambda: kernels.cyclic_partition(costs, CHEAPEST_LINK, 8, groups, free),
         "cycles, Kernighan-Lin": lambda: kernels.cyclic_partition(costs, KERNIGHAN_LIN, 8, groups, free),
         "annealing, 1,000 moves": lambda: kernels.anneal_grid(*grid.arguments, *hints, sharpness, 16, 500, 0, 0),
+        "least loads, 64 devices": lambda: kernels.least_loads(*rings, *quotas),
+        "loads on a tree, 1,024 devices": lambda: kernels.tier_loads(*tree, places),
+        "hops on a tree, 1,024 devices": lambda: kernels.tier_hops(*tree, places),
     }

@@ -16,6 +16,7 @@ import threading
 import time
 
 import pyplan
+from bench.tables import print_table
 from tests.jobs import DENSE, two_sites
 
 MESSAGE = struct.Struct("!?ii")  # Whether it is a gradient, the receiving stage, and the micro-batch.
@@ -107,12 +108,13 @@ def schedules(microbatches=12):
 
 
 if __name__ == "__main__":
-    print("| plan | predicted | measured | error |\n|---|---|---|---|")
-    pairs = []
-    for name, schedule in schedules().items():
-        predicted, measured = schedule.makespan, measured_seconds(schedule)
-        pairs.append((predicted, measured))
-        print(f"| {name} | {predicted:.3f} s | {measured:.3f} s | {predicted / measured - 1:+.1%} |")
+    plans = schedules()
+    pairs = [(schedule.makespan, measured_seconds(schedule)) for schedule in plans.values()]
+    rows = (
+        (name, f"{predicted:.3f} s", f"{measured:.3f} s", f"{predicted / measured - 1:+.1%}")
+        for name, (predicted, measured) in zip(plans, pairs, strict=True)
+    )
+    print_table(["plan", "predicted", "measured", "error"], rows)
     same_order = sorted(pairs) == sorted(pairs, key=lambda pair: pair[1])
     if not same_order or any(abs(predicted / measured - 1) > 0.1 for predicted, measured in pairs):
         raise SystemExit("The simulator is off by more than 10%, or ranks the plans in another order.")

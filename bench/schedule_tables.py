@@ -1,13 +1,8 @@
 """Prints the tables of docs/schedule.md: `python -m bench.schedule_tables [quality] [backends] [growth]`."""
 
-import multiprocessing
-import os
-import resource
-import sys
-import time
-from concurrent.futures import ProcessPoolExecutor
-
-from pyplan.kernels.backend import BACKENDS
+from bench.settings import seconds_by_backend
+from bench.tables import print_named, print_table
+from bench.timing import each_in_a_fresh_process, peak_mib, timed, timed_twice
 from pyplan.schedule import looped_ranks, published_schedules, schedule, v_ranks
 from pyplan.schedule.bound import lower_bound
 from pyplan.schedule.families import improve_order, zero_bubble_order
@@ -30,23 +25,6 @@ CASES = {
     "V on 8 ranks x 32, memory for 10": realistic(10, 16, 32, held=10, rank_of=v_ranks(8)),
     "looped on 8 ranks x 32, memory for 23": realistic(11, 16, 32, held=23, rank_of=looped_ranks(8, 2)),
 }
-
-
-def print_table(headers, rows):
-    print(f"| {' | '.join(headers)} |\n|---{'|--:' * (len(headers) - 1)}|")
-    for row in rows:
-        print(f"| {' | '.join(row)} |", flush=True)
-    print()
-
-
-def cpu_seconds(work, repeats=1):
-    """The least of several runs."""
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        work()
-        times.append(time.process_time() - start)
-    return min(times)
 
 
 def quality():
@@ -76,12 +54,7 @@ def backends():
         }
 
     def row(name):
-        seconds = []
-        for backend in BACKENDS:
-            os.environ["PYPLAN_BACKEND"] = backend
-            tiny[name]()  # numba compiles here.
-            seconds.append(cpu_seconds(large[name], 1 if backend == "python" else 7))
-        del os.environ["PYPLAN_BACKEND"]
+        seconds = seconds_by_backend(large[name], warm_up=tiny[name])
         return name, *(f"{1000 * time:,.1f} ms" for time in seconds), f"{seconds[-1] / seconds[0]:,.0f}"
 
     tiny, large = kernels(realistic(0, 2, 2, held=2)), kernels(realistic(0, 64, 512, held=80))
@@ -91,23 +64,19 @@ def backends():
 def growth_row(size):
     stages, microbatches = size
     pipeline, operations = realistic(0, stages, microbatches, held=3 * stages // 4), 3 * stages * microbatches
-    before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
-    cpu = cpu_seconds(lambda: schedule(pipeline).lower_bound)
-    wall, added = time.perf_counter() - start, 1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
-    heuristic = cpu_seconds(lambda: schedule(pipeline, "zero-bubble"), 3)
-    figures = f"{1000 * heuristic:.1f} ms", f"{wall:.2f} s", f"{cpu:.2f} s", f"{added / 2**20:.0f} MiB"
+    before = peak_mib()
+    _, wall, cpu = timed_twice(lambda: schedule(pipeline).lower_bound)
+    added = peak_mib() - before
+    _, heuristic = timed(lambda: schedule(pipeline, "zero-bubble"), 3)
+    figures = f"{1000 * heuristic:.1f} ms", f"{wall:.2f} s", f"{cpu:.2f} s", f"{added:.0f} MiB"
     return f"{stages} x {microbatches:,}", f"{operations:,}", *figures
 
 
 def growth():
     sizes = [(8, 32), (16, 128), (64, 512), (128, 1024), (128, 2048), (128, 4096)]
     headers = ["Stages x micro-batches", "Operations", "`zero-bubble`", "Search", "Search, CPU", "Search, memory"]
-    # A fresh process for each size, so that each has a peak memory of its own.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver"), max_tasks_per_child=1) as pool:
-        print_table(headers, pool.map(growth_row, sizes))
+    print_table(headers, each_in_a_fresh_process(growth_row, sizes))
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (quality, backends, growth)}
-    for name in sys.argv[1:] or tables:
-        tables[name]()
+    print_named(quality, backends, growth)

@@ -4,12 +4,10 @@ Run it on a quiet machine, with the `bench` extra. It takes about three minutes.
 """
 
 import json
-import os
 import re
 import subprocess
 import sys
 import tempfile
-import timeit
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +18,10 @@ from scipy.sparse.csgraph import maximum_bipartite_matching
 
 from bench.bench_planner import many_layouts
 from bench.placement_cases import kernel_calls
+from bench.settings import seconds_by_backend
+from bench.tables import duration, markdown_row
+from bench.timing import timed
 from pyplan.balance import fractions
-from pyplan.kernels.backend import BACKENDS
 from pyplan.kernels.placement import bottleneck_matching, shortest_open_path
 from pyplan.schedule.families import zero_bubble_order
 from pyplan.schedule.scaling import whole_problem
@@ -48,13 +48,7 @@ COMMANDS = {
 
 
 def seconds(call):
-    timer = timeit.Timer(call)
-    count, _ = timer.autorange()
-    return min(timer.repeat(2, count)) / count
-
-
-def shown(time):
-    return f"{time * 1e6:,.0f} µs" if time < 1e-2 else f"{time * 1e3:,.0f} ms"
+    return timed(call, 2, at_least=0.5)[1]
 
 
 def open_path_by_library(costs):
@@ -98,18 +92,13 @@ def kernel_rows():
         "zero-bubble, best of eight, 16 x 64": (lambda: zero_bubble_order(*pipeline),),
     }
     for name, (call, *library) in kernels.items():
-        times = []
-        for backend in BACKENDS:
-            os.environ["PYPLAN_BACKEND"] = backend
-            call()
-            times.append(seconds(call))
-        del os.environ["PYPLAN_BACKEND"]
+        times = seconds_by_backend(call, warm_up=call)
         assert not library or library[1]() == call(), name
         yield (
             name,
-            *map(shown, times),
+            *map(duration, times),
             f"{times[2] / times[0]:,.0f}",
-            f"{shown(seconds(library[1]))}, {library[0]}" if library else "",
+            f"{duration(seconds(library[1]))}, {library[0]}" if library else "",
         )
     rates = random.lognormal(0, 0.3, 1024)
     assert np.isclose(shares_by_library(rates), ((1 + 1022 * fractions(rates)) / rates).max())
@@ -117,9 +106,9 @@ def kernel_rows():
         "shares, 1,024 peers (numpy)",
         "",
         "",
-        shown(seconds(lambda: fractions(rates))),
+        duration(seconds(lambda: fractions(rates))),
         "",
-        f"{shown(seconds(lambda: shares_by_library(rates)))}, scipy's HiGHS",
+        f"{duration(seconds(lambda: shares_by_library(rates)))}, scipy's HiGHS",
     )
 
 
@@ -166,7 +155,7 @@ def first_pass_rows():
 
 def rewrite(header, rows):
     """Replaces the rows of the page's table whose first column has this header."""
-    body = "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    body = "".join(f"{markdown_row(row)}\n" for row in rows)
     print(body, flush=True)
     PAGE.write_text(re.sub(rf"(?m)^(\| {header} \|.*\n.*\n)(\|.*\n)*", lambda table: table[1] + body, PAGE.read_text()))
 
