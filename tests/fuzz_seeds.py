@@ -1,0 +1,96 @@
+"""Small valid inputs for tests/fuzz.py, of the formats that examples/ lacks."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+
+def _json(*values):
+    return [json.dumps(value).encode() for value in values]
+
+
+WORDS = [b"1,5 GiB/s", b"4M tokens", b"2.5e-3 ms", b"989 TFLOP/s", b"400Gbps", b"80GiB", b"12.5%", b"yes"]
+SHORTHANDS = [
+    b"4x8xA100-80GB+H100:8",
+    b"8xA100@a+16xH100@b,bandwidth=10Gb/s,latency=20ms",
+    b"n[1-4]+H200+devices=8+network_per_host=400G",
+]
+PIPELINE = {"stages": 4, "microbatches": 1, "f": "1", "b": "1", "w": "1", "comm": "0", "rank_of": "0,1,1,0"}
+
+ALLOCATIONS = _json(
+    {
+        "rpc": "actor_gen",
+        "device_mesh": {"n_nodes": 2, "n_gpus_per_node": 2, "mapping": [[0, 0], [1, 1]]},
+        "parallel": {"tensor_parallel_size": 2, "pipeline_parallel_size": 1, "data_parallel_size": 1},
+    }
+)
+
+_NODE = {
+    "metadata": {"name": "a", "labels": {"nvidia.com/gpu.product": "NVIDIA-H100", "topology.kubernetes.io/zone": "z"}},
+    "status": {"allocatable": {"nvidia.com/gpu": "8"}, "conditions": [{"type": "Ready", "status": "True"}]},
+}
+SURVEYS = [
+    *(f"examples/cluster/{name}" for name in ("all-reduce.log", "hostfile", "sinfo.txt", "topology.conf")),
+    b"SLURM_JOB_NODELIST=n[08-11],m3",
+    b"HOSTNAMES|GRES|STATE\nn1|gpu:h100:4(S:0,1),gpu:h100:4(S:2)|idle\nn2|gpu:1g.10gb:7|idle",
+    b"NodeName=DEFAULT Gres=gpu:8\nNodeName=a State=IDLE+DRAIN\nNodeName=b[1-2]\n  CfgTRES=gres/gpu=8 State=IDLE",
+    b"BlockName=a Nodes=n[1-2]\nBlockName=b Nodes=n[3-4]\nBlockSizes=2",
+    *_json({"items": [_NODE]}, {"meta": {}, "nodes": [{"name": "a", "gres": "gpu:8", "state": ["IDLE"]}]}),
+]
+
+TWO_SITES = ["8xH100@a", "8xH100@b", "round_trip=9ms", "total_bandwidth=1Gb/s"]
+LINKS = [
+    b"\tGPU0\tGPU1\tNIC0\tCPU Affinity\nGPU0\t X \tNV18\tPXB\t0-7\nGPU1\tNV18\t X \tSYS\t8-15\n",
+    b"from,to,rtt_ms,bandwidth_gbps\na,b,24.5,9.4\n",
+    b"Round trips in ms\n\n;a;b\na;0;30,0\nb;0;0",
+    b"| from | to | ping (ms) | bandwidth (Mbit/s) |\n|---|---|---|---|\n| a | b | 30 | 900 |",
+    *_json(
+        {
+            "start": {"connected": [{"local_host": "a", "remote_host": "b"}], "test_start": {"reverse": 0}},
+            "end": {"streams": [{"sender": {"min_rtt": 8000}}], "sum_received": {"bits_per_second": 8e9}},
+        }
+    ),
+]
+
+_SIZES = {"num_hidden_layers": 4, "hidden_size": 64, "num_attention_heads": 4, "vocab_size": 99}
+MODELS = [
+    b"layers: 4\nhidden: 64\nheads: 4\nkv_heads: 2\nhead_dim: 16\nffn_hidden: 96\nvocab: 99\n",
+    *_json(*({"model_type": kind, **_SIZES} for kind in ("gemma2", "deepseek_v3", "falcon", "opt", "qwen3_moe"))),
+]
+
+_LAYER = {
+    **{f"self_attn.{name}_proj": [64, 64] for name in "qkvo"},
+    **{f"mlp.{name}_proj": [96, 64] for name in ("gate", "up")},
+    **{"mlp.down_proj": [64, 96], "input_layernorm": [64], "post_attention_layernorm": [64]},
+}
+_SHAPES = {"embed_tokens": [99, 64], "norm": [64]} | {f"layers.0.{name}": shape for name, shape in _LAYER.items()}
+TENSORS = _json({f"model.{name}.weight": {"dtype": "BF16", "shape": shape} for name, shape in _SHAPES.items()})
+
+SCRIPTS = [
+    b"""PP=${PP:-2}; H=$((16 * (PP + 2) % 99))
+if [ "$PP" -gt 1 ]; then L='Et*2|(t)*2L'; else L=Et*4L; fi
+ARGS=(--num-layers 4 --hidden-size $H --num-attention-heads 4 --vocab-size 99 --max-position-embeddings 8)
+ARGS+=(--seq-length 8 --micro-batch-size 1 --global-batch-size 8 --seed `date`) # a comment
+for n in 1 2; do echo $n; done; case $PP in 2) X=--bf16;; esac
+cat <<END
+text
+END
+torchrun --nproc_per_node 2 pretrain_gpt.py "${ARGS[@]}" \\
+  --pipeline-model-parallel-size $PP --pipeline-model-parallel-layout "$L" 2>&1 | tee log
+"""
+]
+
+_GRID = {"stages": 2, "replicas": 1, "gradient_gigabytes": 1, "activation_gigabytes": 0.5}
+PLACEMENTS = _json(_GRID | {"latency_ms": [[0, 5], [6, 0]], "bandwidth_gbps": [[0, 1], [2, 0]]})
+
+
+def results():
+    """What the solvers print, which `pyplan report` reads."""
+    for command in (
+        "place examples/placement-regions.yaml --effort 0.01",
+        "schedule examples/schedule.yaml --microbatches 2",
+        "allocate grpo 8xH100 --actor gpt2 --reward gpt2 --global-batch 8 --prompt-len 8 --response-len 8",
+    ):
+        arguments = [sys.executable, "-m", "pyplan", *command.split(), "--json"]
+        yield subprocess.check_output(arguments, cwd=Path(__file__).parents[1])
