@@ -11,28 +11,35 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(PYBIND11_FINDPYTHON ON)
 find_package(pybind11 CONFIG REQUIRED)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/cpp/*.cpp)
-pybind11_add_module(_core NO_EXTRAS ${sources})
-target_include_directories(_core PRIVATE src/cpp)
-
 if(MSVC)
-  target_compile_options(_core PRIVATE /W4 /fp:strict)
+  add_compile_options(/W4 /fp:strict)
 else()
   # No fused multiply-add: it would round differently from the Python twins.
-  target_compile_options(_core PRIVATE -ffp-contract=off -Wall -Wextra -Wshadow)
-  # The bindings only check and call, and are most of the compile time.
-  file(GLOB bindings CONFIGURE_DEPENDS src/cpp/bindings/*.cpp)
-  set_source_files_properties(${bindings} PROPERTIES COMPILE_OPTIONS -O1)
+  add_compile_options(-ffp-contract=off -Wall -Wextra -Wshadow)
   if(PYPLAN_WERROR)
-    target_compile_options(_core PRIVATE -Werror)
+    add_compile_options(-Werror)
   endif()
   if(PYPLAN_SANITIZE)
     set(sanitizers -fsanitize=address,undefined,float-cast-overflow)
-    target_compile_options(_core PRIVATE -O1 -g1 ${sanitizers} -fno-sanitize-recover=all)
-    target_link_options(_core PRIVATE ${sanitizers})
+    add_compile_options(-O1 -g1 ${sanitizers} -fno-sanitize-recover=all)
+    add_link_options(${sanitizers})
     # An index past a row stays inside its array, where only the span itself can notice it.
-    target_compile_definitions(_core PRIVATE _GLIBCXX_ASSERTIONS)
+    add_compile_definitions(_GLIBCXX_ASSERTIONS)
   endif()
+endif()
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/cpp/pyplan/*.cpp)
+add_library(algorithms OBJECT ${sources})
+target_include_directories(algorithms PUBLIC src/cpp)
+set_target_properties(algorithms PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+
+# The bindings only check and call, but pybind11 makes them most of the compile time: one unit, lightly optimised.
+file(GLOB bindings CONFIGURE_DEPENDS src/cpp/bindings/*.cpp)
+pybind11_add_module(_core NO_EXTRAS ${bindings})
+target_link_libraries(_core PRIVATE algorithms)
+set_target_properties(_core PROPERTIES UNITY_BUILD ON)
+if(NOT MSVC)
+  target_compile_options(_core PRIVATE -O1)
 endif()
 
 install(TARGETS _core DESTINATION pyplan/kernels)
