@@ -46,7 +46,7 @@ def _fastest_first(speeds: Floats) -> Ints:
     """Ties keep their order. Two of numpy's unstable sorts take a third of the time of its stable one."""
     order = np.argsort(-speeds)
     ranks = np.cumsum(np.diff(speeds[order], prepend=0) != 0)
-    return np.sort(ranks << 32 | order) & (2**32 - 1)
+    return np.asarray(np.sort(ranks << 32 | order) & (2**32 - 1))
 
 
 @dataclass(frozen=True)

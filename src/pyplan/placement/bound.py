@@ -94,10 +94,10 @@ def _representatives(table: LinkTable) -> tuple[Ints, Ints]:
 
 def _least_loads(problem: Problem, devices: Ints, labels: list[Ints], lengths: Ints) -> Floats:
     """Heights x lengths x devices: the least load in a run of that length, taking the cheapest peers within quota."""
-    seconds, counts, reach, member = _rings(problem.exchange, devices)
+    seconds, *rings = _rings(problem.exchange, devices)
     order = np.argsort(seconds, axis=1, kind="stable")
     seconds = np.take_along_axis(seconds, order, 1)
-    counts, reach, member = (np.take_along_axis(part, order, 1).astype(np.int32) for part in (counts, reach, member))
+    counts, reach, member = (np.take_along_axis(part, order, 1).astype(np.int32) for part in rings)
     missing = seconds == np.inf
     counts[missing] = seconds[missing] = 0
 

@@ -39,7 +39,8 @@ def loads(problem: Problem, grid: Ints) -> Floats:
 
 
 def _is_small(grid: Ints) -> bool:
-    return grid.size * grid.shape[1] <= _MAX_PAIRS or grid.shape[1] <= 4
+    replicas: int = grid.shape[1]
+    return grid.size * replicas <= _MAX_PAIRS or replicas <= 4
 
 
 def _to_other_sites(table: LinkTable, row: Ints) -> Floats:
