@@ -116,7 +116,7 @@ def _is_matrix(header: list[str], below: list[list[str]]) -> bool:
     rows = [filled for row in below if len(filled := [cell for cell in row if cell.lower() not in _BLANK]) > 1]
     # Neither an address nor the piece of a host list, such as "07-08]", is a number.
     numeric = any(_AMOUNT.fullmatch(cell) for row in rows for cell in row[1:])
-    if any(cell.count("[") != cell.count("]") for cell in header):
+    if not header or any(cell.count("[") != cell.count("]") for cell in header):
         return False
     return numeric and (len(names) > 1 or any(_quantity(header[0])))
 

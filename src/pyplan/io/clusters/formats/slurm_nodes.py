@@ -37,7 +37,9 @@ def read_sinfo(text: str, source: str) -> Facts:
         return [cell.strip() for cell in re.split(r"[|;]", line.strip("|"))] if parted else line.split()
 
     header = cells_of(lines[0][1].lower())
-    column = next(name for name in _HOST_COLUMNS if name in header)
+    column = next((name for name in _HOST_COLUMNS if name in header), None)
+    if column is None:
+        raise facts.error(start, "parts some columns by spaces and others by | or ;. Use one of these.")
     for number, line in lines[1:]:
         cells = cells_of(line)
         row = dict(zip(header, cells, strict=False))
