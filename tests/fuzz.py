@@ -7,6 +7,7 @@ python tests/fuzz.py cluster crash-FILE     # repeats a finding
 
 import contextlib
 import io
+import os
 import re
 import sys
 import tempfile
@@ -15,6 +16,10 @@ from pathlib import Path
 import atheris
 import fuzz_seeds as seeds
 
+# Behind an editable install's loader atheris sees no coverage, so the sources are imported as they lie.
+sys.meta_path[:] = [finder for finder in sys.meta_path if "editable" not in type(finder).__module__]
+sys.path.insert(0, str(Path(__file__).parents[1] / "src"))
+os.environ["PYPLAN_BACKEND"] = "python"
 sys.modules["huggingface_hub"] = None  # A mutated name of a model must not be looked up on the hub.
 sys.stdin = io.TextIOWrapper(io.BytesIO())  # Nor may a `-` wait for the terminal.
 
