@@ -36,6 +36,7 @@ CASES = {
         inputs(hardware=small_memory(4, 2, 24)),
         {"zero_stage": (0, 1, 2, 3), "zero_group": (0, 2), "pp": (1, 2), "vpp": (1,)},
     ),
+    "receive buffers": (inputs(hardware=small_memory(4, 2, 20), global_batch=96, framework="fsdp"), {"dp": (1, 2)}),
     "experts": (inputs(EXPERTS, small_memory(4, 2, 30)), {"ep": (1, 2, 4), "expert_tp": (1, 2), "micro_batch": (1,)}),
     "scores": (
         inputs(replace(DENSE, tied_embeddings=True), small_memory(3, 2, 40), attention="fused"),

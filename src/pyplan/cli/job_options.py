@@ -31,7 +31,7 @@ _SHARED: dict[str, tuple[Any, Any]] = {
     "launcher": (Annotated[str, taking("LAUNCHER", "Keep to what this launcher can run.", "--for")], ""),
     "precision": _optional("NAME", "bf16 (default), fp16, fp8 or fp32."),
     "framework": _optional(
-        "NAME", "megatron (default), megatron-deepspeed, deepspeed, nanotron, fsdp, mindformers or other."
+        "NAME", "megatron (default), megatron-deepspeed, deepspeed, nanotron, fsdp, transformers, mindformers or other."
     ),
     "attention": _optional("NAME", "cudnn, flash2, flash1, fused or plain."),
     "fused_norm": (

@@ -25,6 +25,12 @@ def boundary_bytes(model: Model, job: Job, shard: Shard) -> Quantity:
     return shard.own_tokens(job) * model.hidden * job.element_bytes
 
 
+def staging_bytes(model: Model, job: Job, shard: Shard) -> Quantity:
+    """Transformer Engine keeps a buffer for each collective that it overlaps: six gathers and four scatters."""
+    overlapped = job.tp_overlap * shard.sequence_parallel * shard.tokens(job) * model.hidden
+    return overlapped * (6 * _product_input_bytes(job) + 4 * job.element_bytes)
+
+
 def score_count(model: Model, job: Job, shard: Shard) -> Quantity:
     return shard.tokens(job) * (model.heads // shard.tp) * job.seq_len if job.keeps_scores else 0
 

@@ -110,7 +110,9 @@ _UNFITTED |= {"cdna.flash2_efficiency": 0.3}
 # A user's own model is taken to be written as in transformers, one operator at a time. A test counts these there.
 _EAGER = {"residual_traffic": 1.4, "activation_traffic": 2.6, "score_traffic": 1.1}
 _EAGER |= {"logit_bytes": 14, "loss_traffic": 36}
-_UNFITTED |= {f"{scope}.{name}": value for scope in ("deepspeed", "other") for name, value in _EAGER.items()}
+_UNFITTED |= {
+    f"{scope}.{name}": value for scope in ("deepspeed", "transformers", "other") for name, value in _EAGER.items()
+}
 # A GB300 has a GB200's peak rates, and may draw 1,400 W to its 1,200. Power limits the sustained clock of both, and
 # grows about as the clock's square.
 _GB300_CLOCK = math.sqrt(1400 / 1200)

@@ -6,7 +6,10 @@ from pyplan.cost.activations import FP32_BYTES
 from pyplan.cost.parts import Counts, Extremes, Load
 from pyplan.cost.quantity import Quantity, choose, larger
 from pyplan.cost.replication import ReplicaSizes, Replication
+from pyplan.cost.table import LayoutTable
+from pyplan.spec.frameworks import FRAMEWORKS
 from pyplan.spec.hardware import GIB
+from pyplan.spec.job import Job
 
 # NCCL's buffers for one group of ranks. They lie outside the framework's allocator.
 COMMUNICATOR_BYTES = 0.4 * GIB
@@ -42,6 +45,11 @@ def communicators(sizes: ReplicaSizes, pp: Quantity) -> Quantity:
     return 1 + sum(1 * (size > 1) for size in (sizes.dp * sizes.cp, sizes.tp, sizes.cp, sizes.ep, pp))
 
 
+def receive_buffers(job: Job, table: LayoutTable, microbatches: Quantity, ends: Quantity) -> Quantity:
+    """Of a rank with this many of the pipeline's two `ends`. Each stage receives activations and gradients."""
+    return microbatches * (2 * table.vpp - ends) if FRAMEWORKS[job.framework].keeps_receive_buffers else 0
+
+
 def rank_memory(
     replication: Replication,
     load: Load,
@@ -49,10 +57,12 @@ def rank_memory(
     extremes: Extremes,
     held: Quantity,
     groups: Quantity,
+    receives: Quantity = 0,
     *,
     at_update: bool = True,
 ) -> Memory:
-    """`held` is the most that the schedule has in flight on the rank, logits included; `groups` its communicators.
+    """`held` is the most that the schedule has in flight on the rank, logits included; `groups` its communicators,
+    and `receives` its receive buffers.
 
     The peak is that of the passes, or of the optimizer's update if that is higher and `at_update` is set.
     """
@@ -76,8 +86,9 @@ def rank_memory(
     widened = (sizes.gradients < FP32_BYTES) * FP32_BYTES * state.optimizer / sizes.optimizer
     buffers = buffers + at_update * larger(widened - held - working, 0)
     allocator = constants.fragmentation * (held + working + buffers)
-    buffers = buffers + replication.bucket_bytes(load)
-    return Memory(*state, held - logits + working, logits, buffers, allocator, groups * COMMUNICATOR_BYTES)
+    buffers = buffers + replication.bucket_bytes(load) + receives * extremes.boundary
+    runtime = groups * COMMUNICATOR_BYTES + extremes.staging
+    return Memory(*state, held - logits + working, logits, buffers, allocator, runtime)
 
 
 def room_for_activations(replication: Replication, memory: Memory, held: Quantity, limit: Quantity) -> Quantity:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyplan.cost.activations import boundary_bytes, layer_activations
+from pyplan.cost.activations import boundary_bytes, layer_activations, staging_bytes
 from pyplan.cost.device import Device
 from pyplan.cost.operators import Operators
 from pyplan.cost.parameters import (
@@ -59,6 +59,7 @@ class Extremes(NamedTuple):
     logits: Quantity  # Bytes. They are among the head's saved activations.
     working: Quantity  # Bytes during a layer's backward.
     recomputed: Quantity  # Bytes more if that layer is recomputed.
+    staging: Quantity  # Bytes through which overlapped tensor-parallel collectives pass.
     layer_parameters: Quantity  # Of the largest layer.
     table_parameters: Quantity  # Of the vocabulary's table.
 
@@ -121,7 +122,9 @@ def model_parts(model: Model, device: Device, shard: Shard, routes: LayerRoutes)
     # A kind of layer that the model lacks is never counted, so the other kind may stand in its place.
     kinds = [with_experts if with_experts in plain else not with_experts for with_experts in (False, True)]
     loads, work = zip(embedding, head, *(plain[k] for k in kinds), *(recomputed[k] for k in kinds), strict=True)
-    return Parts(loads, work, Extremes(boundary, logits, working, refilled, largest, table))
+    return Parts(
+        loads, work, Extremes(boundary, logits, working, refilled, staging_bytes(model, job, shard), largest, table)
+    )
 
 
 def _part(

@@ -39,15 +39,22 @@ class Room(NamedTuple):
 
     @classmethod
     def of(
-        cls, parts: Parts, layer: TypicalLayer, replication: Replication, table: LayoutTable, ends: Counts, tied: bool
+        cls,
+        parts: Parts,
+        layer: TypicalLayer,
+        replication: Replication,
+        table: LayoutTable,
+        ends: Counts,
+        tied: bool,
+        receives: Quantity,
     ) -> "Room":
-        """`ends` says whether the rank has the embedding and the head."""
+        """`ends` says whether the rank has the embedding and the head, and `receives` counts its receive buffers."""
         constants = replication.device.constants
         growth, load = 1 + constants.fragmentation, parts.load(ends, tied * ends.embedding * ends.head)
         logits = ends.head * parts.extremes.logits
         recomputes = (table.recompute == FULL) | (table.recompute_layers > 0)
         counts, groups = ends._replace(recomputed_dense=1 * recomputes), communicators(table.replica_sizes, table.pp)
-        fixed = rank_memory(replication, load, counts, parts.extremes, logits, groups, at_update=False).peak
+        fixed = rank_memory(replication, load, counts, parts.extremes, logits, groups, receives, at_update=False).peak
         dropped = table.vpp * table.recompute_layers * (layer.usual.saved - layer.recomputed.saved)
         state = sum(replication.state(layer.usual)) + replication.bucket_bytes(layer.usual)
         return cls(fixed, growth * (load.saved - logits - dropped), state, growth * layer.usual.saved)

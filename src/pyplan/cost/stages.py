@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pyplan.cost.memory import Memory, communicators, rank_memory
+from pyplan.cost.memory import Memory, communicators, rank_memory, receive_buffers
 from pyplan.cost.parts import Counts, Load, Parts
 from pyplan.cost.quantity import Quantity, choose, smaller
 from pyplan.cost.replication import Replication, StepEnd
@@ -121,9 +121,11 @@ class Stages:
         held = in_flight(LayoutTable.of(self.layout), np.arange(self.layout.pp), microbatches)
         return held * (self.rank_load.saved - logits) + logits
 
-    def memory(self, held: Quantity) -> Memory:
-        groups = communicators(LayoutTable.of(self.layout).replica_sizes, self.layout.pp)
-        return rank_memory(self.replication, self.rank_load, self.rank_counts, self.parts.extremes, held, groups)
+    def memory(self, held: Quantity, microbatches: int) -> Memory:
+        table, counts = LayoutTable.of(self.layout), self.rank_counts
+        groups = communicators(table.replica_sizes, table.pp)
+        receives = receive_buffers(self.replication.device.job, table, microbatches, counts.embedding + counts.head)
+        return rank_memory(self.replication, self.rank_load, counts, self.parts.extremes, held, groups, receives)
 
     def step_end(self, first_to_last: Quantity) -> StepEnd:
         """`first_to_last` is the seconds per byte between the two ranks that each hold a copy of a tied table."""

@@ -14,7 +14,7 @@ def torch_bundle(plan: Plan) -> Bundle:
     files = {}
     notes = ["Your script builds the model: it reads the plan with pyplan.load, and asks it for its mesh and layers."]
     if FRAMEWORKS[plan.inputs.job.framework].splits_loss:
-        notes.append("The plan counts on a fused or compiled loss. For transformers' own, plan with --framework other.")
+        notes.append("The plan counts on a fused or compiled loss. If you have none, give --framework transformers.")
     if plan.layout.pp > 1:
         texts = [orders_csv(schedule) for schedule in plan.schedules]
         if len(set(texts)) == 1:

@@ -119,7 +119,7 @@ class _ClosedForm:
     def errors(self, run: MeasuredRun) -> list[Quantity]:
         stages, tiers = self._stages(run)
         layout, microbatches = run.layout, LayoutTable.of(run.layout).microbatches(run.inputs.job)
-        memory = stages.memory(stages.usual_held(microbatches))
+        memory = stages.memory(stages.usual_held(microbatches), microbatches)
         fullness = np.log(_fullest(memory.peak) / stages.replication.device.capacity)
         if run.out_of_memory:
             return [np.minimum(fullness, 0)]

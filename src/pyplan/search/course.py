@@ -93,9 +93,10 @@ class Course:
     def _within_memory(self) -> Pipeline:
         """Each rank may use all that it has left, and never has less than its schedule's usual need."""
         usual = self.stages.usual_held(self.microbatches)
-        room = room_for_activations(self.stages.replication, self.stages.memory(usual), usual, self.limit)
+        memory = self.stages.memory(usual, self.microbatches)
+        room = room_for_activations(self.stages.replication, memory, usual, self.limit)
         return replace(self.pipeline, mem_limit=np.maximum(room, usual).ravel().tolist())
 
     def memory(self, ran: Schedule) -> Memory:
-        items = self.stages.memory(np.array(ran.peak_memory))
+        items = self.stages.memory(np.array(ran.peak_memory), self.microbatches)
         return Memory(*(np.full((1, self.stages.layout.pp), item)[0] for item in items))

@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from pyplan.cost.collectives import Route
+from pyplan.cost.memory import receive_buffers
 from pyplan.cost.parts import Counts, Extremes, Load, Parts, model_parts
 from pyplan.cost.quantity import Quantity, larger, smaller, weighted_sum
 from pyplan.cost.replication import Copies, ReplicaSizes, Replication, replication_on
 from pyplan.cost.room import Room, TypicalLayer
 from pyplan.cost.shard import LayerRoutes, Shard
 from pyplan.cost.stages import handover_seconds, in_flight
-from pyplan.cost.table import LayoutTable
+from pyplan.cost.table import ZB_V, LayoutTable
 from pyplan.search import bounds
 from pyplan.search.candidates import Candidates
 from pyplan.search.crossing import Crossing
@@ -127,7 +128,10 @@ class FirstPass:
         model, table, parts = self._model, found.table, self._parts(found.shard_rows)
         replication, microbatches, pp = self._replication(table), table.microbatches(self._setting.job), table.pp
         layer, single = TypicalLayer.of(model, parts, table), 1 * (pp == 1)
-        room = Room.of(parts, layer, replication, table, Counts(single, single, 0, 0, 0, 0), model.tied_embeddings)
+        # No rank has fewer receive buffers than the first, which in a V has both ends.
+        receives = receive_buffers(self._setting.job, table, microbatches, 1 + ((pp == 1) | (table.schedule == ZB_V)))
+        ends = Counts(single, single, 0, 0, 0, 0)
+        room = Room.of(parts, layer, replication, table, ends, model.tied_embeddings, receives)
         early = bounds.early_room(room, table, microbatches, self._limit, memory_blocks)
         fullness = room.bytes(np.ceil(model.layers / pp), in_flight(table, 0, microbatches)) / self._limit
 

@@ -4,6 +4,7 @@ import heapq
 
 import numpy as np
 
+from pyplan.cost.memory import receive_buffers
 from pyplan.cost.parts import Counts, Parts
 from pyplan.cost.quantity import Quantity
 from pyplan.cost.replication import Replication
@@ -30,8 +31,9 @@ class Splitter:
         may_be_empty = setting.launcher.empty_end_stages and not layout.recompute_layers
         self._least = np.where(may_be_empty & (ends.embedding + ends.head > 0), 0, max(layout.recompute_layers, 1))
         rank_ends = Counts(rank_total(ends.embedding)[0], rank_total(ends.head)[0], 0, 0, 0, 0)
-        self._room = Room.of(parts, layer, replication, table, rank_ends, self._model.tied_embeddings)
         self._microbatches = table.microbatches(setting.job)
+        receives = receive_buffers(setting.job, table, self._microbatches, rank_ends.embedding + rank_ends.head)
+        self._room = Room.of(parts, layer, replication, table, rank_ends, self._model.tied_embeddings, receives)
         self._held = in_flight(table, np.arange(layout.pp), self._microbatches)
         self._seconds: dict[Split, Quantity] = {}
 

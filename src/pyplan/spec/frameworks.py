@@ -12,6 +12,7 @@ class Framework:
     fuses_norms: bool = True  # Unless the job says otherwise.
     fuses_gating: bool = False  # The gate's activation is recomputed in the backward, not saved.
     keeps_gathered_inputs: bool = False  # Under sequence parallelism it saves a product's whole input, not a shard.
+    keeps_receive_buffers: bool = False  # As PyTorch's pipelines do: one for each micro-batch, throughout the run.
     overlaps_under_zero_1: bool = True  # If not, it reduces the gradients only after the last backward.
     # A plan fits when its peak, grown by this share, is within the capacity. It is wide where no memory was measured.
     margin: float = 0.10
@@ -25,10 +26,11 @@ FRAMEWORKS = {
     "nanotron": Framework(
         fp32_gradients=("bf16", "fp16", "fp8"), keeps_gathered_inputs=True, overlaps_under_zero_1=False, margin=0.03
     ),
-    "fsdp": Framework(margin=0.03),
+    "fsdp": Framework(keeps_receive_buffers=True, margin=0.03),
     # The engine under a model from transformers. Its automatic tensor parallelism gathers the head's output.
     "deepspeed": Framework(fp32_gradients=("bf16", "fp8"), splits_loss=False, fuses_norms=False),
     "mindformers": Framework(fp32_gradients=("bf16", "fp16", "fp8")),
-    # transformers' tensor parallelism gathers the head's output too.
+    # A model from transformers on plain PyTorch. Its tensor parallelism gathers the head's output too.
+    "transformers": Framework(splits_loss=False, fuses_norms=False, keeps_receive_buffers=True),
     "other": Framework(splits_loss=False, fuses_norms=False),
 }
