@@ -84,3 +84,13 @@ def test_a_bad_deepspeed_config_gets_one_message(cli, tmp_path, config, message)
     outcome = cli("estimate", "gpt2", "8xH100", "--seq-len", 1024, "--from", config_file(tmp_path, **config))
     assert (outcome.code, outcome.out) == (2, "")
     assert message in outcome.err
+
+
+def test_each_instance_of_the_distributed_optimizer_holds_its_state_again(cli):
+    def optimizer(instances):
+        flags = "--num-layers 4 --hidden-size 512 --num-attention-heads 8 --seq-length 512 --vocab-size 1024 --bf16 "
+        flags += "--max-position-embeddings 512 --micro-batch-size 1 --global-batch-size 16 "
+        flags += f"--use-distributed-optimizer --num-distributed-optimizer-instances {instances}"
+        return cli("estimate", f"pretrain_gpt.py {flags}", "16xH100", "--json").json["ranks"][0]["memory"]["optimizer"]
+
+    assert optimizer(4) == pytest.approx(4 * optimizer(1))

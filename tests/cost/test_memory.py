@@ -112,3 +112,18 @@ def test_gradients_that_are_reduced_all_at_once_need_room_for_their_copy():
     alone, reduced = (estimate(framework="nanotron", zero_stage=1, tp=8, cluster=f"{n}xH100") for n in (8, 16))
     extra = reduced.ranks[0].memory.buffers - alone.ranks[0].memory.buffers
     assert extra == pytest.approx(alone.ranks[0].memory.weights, rel=0.1)  # About one copy in 16 bits.
+
+
+def test_a_pipeline_of_pytorch_keeps_a_receive_buffer_for_every_micro_batch():
+    few, many = (estimate(framework="fsdp", pp=4, global_batch=batch) for batch in (16, 80))
+    extra = [b.memory.buffers - a.memory.buffers for a, b in zip(few.ranks, many.ranks, strict=True)]
+    assert extra == pytest.approx([sides * (40 - 8) * 4096 * DENSE.hidden * 2 for sides in (1, 2, 2, 1)])
+
+
+def test_overlapped_tensor_parallelism_keeps_ten_buffers_of_a_layer_s_input():
+    plain, overlapped = (estimate(tp=2, tp_overlap=overlap).ranks[0].memory for overlap in (False, True))
+    assert overlapped.runtime - plain.runtime == pytest.approx(10 * 4096 * DENSE.hidden * 2)
+
+
+def test_mixing_vendors_gets_a_warning():
+    assert any("2 vendors" in warning for warning in estimate(cluster="8xH100+8xMI300X").confidence.warnings)

@@ -13,6 +13,10 @@ def plan_of(model, cluster, launcher, *, seq_len=1024, global_batch=64, **layout
     return pyplan.estimate(model, cluster, seq_len=seq_len, global_batch=global_batch, launcher=launcher, **layout)
 
 
+def device_for(launcher):
+    return "Ascend-910B" if launcher == "mindformers" else "H100"
+
+
 def cluster_of(names, devices=8):
     cluster = pyplan.load_cluster(f"{len(names)}x{devices}xH100")
     return replace(cluster, groups=(replace(cluster.groups[0], names=tuple(names)),))

@@ -11,7 +11,7 @@ import pyplan
 from pyplan.export.launch import EXPORTERS, bundle_for
 from pyplan.spec.catalogue import MODELS
 from pyplan.spec.launchers import LAUNCHERS
-from tests.export.plans import TINY, plan_of
+from tests.export.plans import TINY, device_for, plan_of
 
 
 def settings(plan, launcher):
@@ -27,7 +27,9 @@ def test_every_launcher_has_an_export():
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 @pytest.mark.parametrize("model", ["llama-3-8b", "qwen3-30b-a3b"])
 def test_every_plan_for_a_launcher_exports(launcher, model):
-    ranking = pyplan.plan(model, "16xH100", seq_len=4096, global_batch=64, launcher=launcher, effort=0.1)
+    ranking = pyplan.plan(
+        model, f"32x{device_for(launcher)}", seq_len=4096, global_batch=64, launcher=launcher, effort=0.1
+    )
     for plan in ranking.plans:
         files = pyplan.export(replace(ranking, plans=(plan,)), launcher)
         assert files["hosts"].split() == list(plan.hosts)
@@ -44,6 +46,8 @@ def test_every_plan_for_a_launcher_exports(launcher, model):
         ("megatron", TINY, {"precision": "fp8", "zero_stage": 0}, "in fp8 only with ZeRO 1"),
         ("megatron", TINY, {"tp": 2, "sequence_parallel": False, "tp_overlap": True}, "only with sequence"),
         ("megatron", replace(TINY, sliding_window=64), {"cp": 4}, "under a sliding window"),
+        ("megatron", TINY, {"precision": "fp8", "seq_len": 1001}, "a multiple of 16 in fp8"),
+        ("deepspeed", "llama-3-8b", {"seq_len": 8192, "zero_stage": 3}, r"under deepspeed it needs [\d.]+ GiB"),
         ("deepspeed", TINY, {"pp": 2, "zero_stage": 2}, "pipelines only with ZeRO 0, 1"),
         ("deepspeed", TINY, {"pp": 2, "tp": 2, "sequence_parallel": False}, "only without a pipeline"),
         ("deepspeed", TINY, {"pp": 2, "layers_per_stage": (6, 0)}, "a layer in every stage"),
@@ -56,7 +60,7 @@ def test_every_plan_for_a_launcher_exports(launcher, model):
 )
 def test_a_refusal_has_the_reason_and_writes_nothing(launcher, model, layout, reason, tmp_path):
     with pytest.raises(pyplan.InputError, match=f"(?s){reason}.*pyplan plan .* --for {launcher}"):
-        pyplan.export(plan_of(model, "8xH100", "", **layout), launcher, tmp_path / "run")
+        pyplan.export(plan_of(model, f"8x{device_for(launcher)}", "", **layout), launcher, tmp_path / "run")
     assert not list(tmp_path.iterdir())
 
 
@@ -72,6 +76,22 @@ def test_a_refusal_has_the_reason_and_writes_nothing(launcher, model, layout, re
 def test_a_model_that_cannot_be_built_is_refused_before_the_search(launcher, model, reason):
     with pytest.raises(pyplan.InputError, match=f"{launcher} cannot build .*{reason}.* These can: .*torch"):
         pyplan.plan(model, "8xH100", seq_len=1024, global_batch=8, launcher=launcher)
+
+
+@pytest.mark.parametrize(
+    ("launcher", "model", "reason"),
+    [("mindformers", "llama-3.2-1b", "from Huawei, not from NVIDIA"), ("megatron", "gpt2", "1,024 learned positions")],
+)
+def test_what_no_layout_would_mend_is_refused_by_the_search_and_by_the_export(launcher, model, reason):
+    with pytest.raises(pyplan.InputError, match=reason):
+        pyplan.plan(model, "8xH100", seq_len=2048, global_batch=8, launcher=launcher)
+    with pytest.raises(pyplan.InputError, match=reason):
+        pyplan.export(plan_of(model, "8xH100", "", seq_len=2048), launcher)
+
+
+def test_a_plan_for_another_framework_is_predicted_again():
+    plan, own = (plan_of("llama-3.2-1b", "8xH100", name, attention="cudnn") for name in ("", "torchtitan"))
+    assert any(f"needs {own.peak_gib:.1f} GiB" in note for note in bundle_for(plan, "torchtitan").notes)
 
 
 def test_megatron_builds_every_built_in_model():
@@ -100,7 +120,7 @@ def test_primus_may_hold_what_the_stored_order_holds():
 
 def test_mindformers_offsets_give_back_the_split():
     plan = plan_of(
-        "qwen3-8b", "8xH100", "mindformers", pp=2, vpp=2, layers_per_stage=(8, 11, 15, 2), recompute_layers=3
+        "qwen3-8b", "8xAscend-910B", "mindformers", pp=2, vpp=2, layers_per_stage=(8, 11, 15, 2), recompute_layers=3
     )
     config = settings(plan, "mindformers")
     assert config["model"]["model_config"]["offset"] == [[-1, 2], [6, -7]]

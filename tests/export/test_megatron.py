@@ -27,6 +27,7 @@ CASES = {
     "tied": ("gpt2", "8xH100", {"tp": 2, "pp": 2, "zero_stage": 0, "attention": "fused", "recompute": "selective"}),
     "narrow heads": ("qwen3-32b", "16xH100", {"tp": 4, "pp": 2, "precision": "fp8", "tp_overlap": True}),
     "biased": ("qwen2.5-7b", "16xH100", {"tp": 2, "cp": 4, "precision": "fp16", "recompute": "full"}),
+    "squared": (replace(MODELS["gpt2"], activation="relu2"), "8xH100", {}),
     "windowed": (WINDOWED, "8xH100", {"cp": 2}),
     "experts": ("mixtral-8x7b", "32xH100", {"tp": 4, "pp": 2, "ep": 4, "expert_tp": 2}),
     "latent": (replace(MODELS["deepseek-v2-lite"], q_lora_rank=768, layers=6), "32xH100", {"pp": 2, "ep": 16}),

@@ -8,7 +8,7 @@ import pytest
 
 import pyplan
 from pyplan.export.launch import launch_command
-from tests.export.plans import TINY, after, cluster_of, plan_of, run_script, stand_in, started
+from tests.export.plans import TINY, after, cluster_of, device_for, plan_of, run_script, stand_in, started
 
 AWKWARD = ["gpu-10", "$(touch${IFS}ran)", "it's", "gpu-1", "*"]
 
@@ -69,7 +69,7 @@ def test_a_shorthands_hosts_are_whichever_slurm_gives(tmp_path):
 
 @pytest.mark.parametrize("launcher", ["megatron", "mindformers", "torchtitan"])
 def test_the_command_as_text_is_the_one_that_the_script_runs(launcher, tmp_path):
-    plan = plan_of(TINY, "8xH100", launcher, pp=2)
+    plan = plan_of(TINY, f"8x{device_for(launcher)}", launcher, pp=2)
     run = [word.replace(str(tmp_path), ".") for word in started(plan, launcher, tmp_path, "--own")]
     shown = shlex.split(launch_command(plan, launcher).replace("\\\n", ""))
     assert [*shown[-len(run) + 1 :], "--own"] == run

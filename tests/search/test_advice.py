@@ -104,3 +104,9 @@ def test_a_deadline_is_met_however_small_the_effort():
 def test_a_deadline_that_the_batch_cannot_meet_says_what_can_be_met():
     with pytest.raises(InfeasibleError, match=r"Nearest: [\d,.]+ days on"):
         pyplan.plan(DENSE, "H100", seq_len=2048, global_batch=4, tokens="1T", deadline="30d")
+
+
+def test_no_flash_kernel_is_advised_for_a_device_that_has_none():
+    with pytest.raises(InfeasibleError, match="No layout fits") as caught:
+        pyplan.plan(DEEP, "2xV100", **JOB, precision="fp16")
+    assert "flash" not in str(caught.value)

@@ -45,6 +45,11 @@ def compare(source: str, model: str | None, cluster_name: str, overrides: Mappin
     choices.setdefault("framework", LAUNCHERS[found.launcher].framework)
     choices["dp"] = choices.get("dp") or _replicas(found, choices, cluster, warnings)
     _complete_batch(found, choices)
+    if found.zero_copies > 1 and choices["zero_stage"]:
+        shards, left = divmod(holders := choices["dp"] * choices.get("cp", 1), found.zero_copies)
+        if left:
+            raise InputError(f"{found.zero_copies} instances of the optimizer do not divide dp * cp = {holders}.")
+        choices.setdefault("zero_group", shards)
     if "hosts" not in choices and not is_command_line(source):
         choices["hosts"] = _exported_hosts(Path(source).parent, cluster, choices)
     own = estimate(built, cluster, **choices)

@@ -58,7 +58,7 @@ def resolve(
 
         constants = load_calibration(calibration)
     inputs = Inputs(load_model(model), hardware, job, constants, _margin(margin))
-    require_supported(launcher, inputs.model, job)
+    require_supported(launcher, inputs.model, job, hardware)
     return inputs, {name: value for name, value in given.items() if name in DIMENSIONS}
 
 

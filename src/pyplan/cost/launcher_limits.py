@@ -50,6 +50,14 @@ def limits_of_job(table: "LayoutTable", job: Job) -> dict[str, "Rule"]:
             "keeps weights in fp8 only with ZeRO 1",
             (table.zero_stage > 0) | (table.dp * table.cp == 1) | (not fp8),
         ),
+        "bf16_needs_zero": (
+            "adds up bf16 gradients in fp32 only with ZeRO",
+            (table.zero_stage > 0) | (table.dp == 1) | (job.precision != "bf16"),
+        ),
+        "fp8_needs_whole_tiles": (
+            "needs a rank's tokens to be a multiple of 16 in fp8",
+            (table.shard.own_tokens(job) % 16 == 0) | (not fp8),
+        ),
         "full_pipeline": ("needs at least pp micro-batches", table.microbatches(job) >= table.pp),
         "plain_split_backward_software": (
             "runs zero-bubble schedules only without fp8 and without overlapped tensor-parallel collectives",

@@ -40,6 +40,9 @@ def deepspeed_config(plan: Plan) -> dict[str, Any]:
         "data_types": {"grad_accum_dtype": "fp32" if bytes_per_parameter(job).gradients == 4 else job.precision},
         "zero_optimization": {"stage": layout.zero_stage, "overlap_comm": True},
     }
+    if job.precision == "bf16" and layout.zero_stage == 0:
+        # Gradients are added up in fp32 only under ZeRO, which changes nothing else on one replica.
+        config["zero_optimization"]["stage"] = 1
     if layout.zero_stage == 3:
         # The default would keep gathered weights that are needed again soon, which the plan has no room for.
         config["zero_optimization"]["stage3_max_reuse_distance"] = 0

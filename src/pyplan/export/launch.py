@@ -8,7 +8,7 @@ from pyplan.export.deepspeed import deepspeed_bundle
 from pyplan.export.megatron import megatron_bundle
 from pyplan.export.mindformers import mindformers_bundle
 from pyplan.export.primus import primus_bundle
-from pyplan.export.refusal import require_runnable
+from pyplan.export.refusal import runnable
 from pyplan.export.scripts import (
     has_invented_names,
     hosts_file,
@@ -37,9 +37,9 @@ EXPORTERS: dict[str, Callable[[Plan], Bundle]] = {
 def bundle_for(plan: Plan, launcher: str, planned_for: str | None = None) -> Bundle:
     """Raises InputError, with the reason, if the launcher cannot run the plan."""
     require_choice("launcher", launcher, EXPORTERS)
-    require_runnable(plan, launcher, planned_for)
+    as_run = runnable(plan, launcher, planned_for)
     bundle = EXPORTERS[launcher](plan)
-    return replace(bundle, notes=(*_warnings(plan, launcher), *bundle.notes))
+    return replace(bundle, notes=(*_warnings(plan, as_run, launcher), *bundle.notes))
 
 
 def export_files(plan: Plan, bundle: Bundle, folder: str) -> dict[str, str]:
@@ -53,13 +53,16 @@ def launch_command(plan: Plan, launcher: str, planned_for: str | None = None) ->
     return plain_command(plan, bundle_for(plan, launcher, planned_for))
 
 
-def _warnings(plan: Plan, name: str) -> Iterator[str]:
+def _warnings(plan: Plan, as_run: Plan, name: str) -> Iterator[str]:
     launcher, model, job = LAUNCHERS[name], plan.inputs.model, plan.inputs.job
     if not plan.fits:
         yield f"This plan does not fit: it needs {plan.peak_gib:.1f} GiB of {plan.capacity_gib:.1f}, and a margin."
     yield from model.assumptions
-    if job.framework != launcher.framework and (launcher.architectures or job.framework != "other"):
-        yield f"Time and memory were predicted for the framework {job.framework}. Plan with --for {name} for its own."
+    if as_run is not plan:
+        yield (
+            f"The plan is for the framework {job.framework}. Under {name} it needs {as_run.peak_gib:.1f} GiB of "
+            f"{as_run.capacity_gib:.1f}, and {as_run.step_seconds:.3g} s a step. Plan with --for {name} for its own."
+        )
     if 0 < model.learned_positions < job.seq_len:
         yield f"The model has {model.learned_positions} learned positions, too few for sequences of {job.seq_len}."
     if len(plan.hosts) > 1 and has_invented_names(plan):

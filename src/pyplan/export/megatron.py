@@ -110,6 +110,8 @@ def _model(model: Model, job: Job) -> Flags:
         "qk-layernorm": model.qk_norm or model.kv_lora_rank > 0,  # It also puts the norms on the latent vectors.
         "swiglu": model.gated_mlp,
         "squared-relu": model.activation == "relu2",
+        # That kernel is the default, and exists only for a GELU after a bias.
+        "no-bias-gelu-fusion": model.activation == "relu2" or None,
         "disable-bias-linear": not model.mlp_bias,
         "add-qkv-bias": model.qkv_bias,
         "attention-dropout": model.attention_dropout,

@@ -11,6 +11,7 @@ from pyplan.spec.plan import Plan, slowest_schedule
 _RENAMED = {"fp8-format": "fp8"}
 _NEGATED = {
     "disable-bias-linear": "add_bias_linear",
+    "no-bias-gelu-fusion": "bias_gelu_fusion",
     "no-rope-fusion": "apply_rope_fusion",
     "no-masked-softmax-fusion": "masked_softmax_fusion",
     "no-create-attention-mask-in-dataloader": "create_attention_mask_in_dataloader",
@@ -44,7 +45,7 @@ def _megatron_settings(plan: Plan) -> dict[str, Any]:
     model, settings = plan.inputs.model, dict[str, Any]()
     for flag, value in megatron_flags(plan).items():
         if flag in _NEGATED:
-            settings[_NEGATED[flag]] = not value
+            settings[_NEGATED[flag]] = None if value is None else not value
         else:
             settings[_RENAMED.get(flag, flag.replace("-", "_"))] = value
     # What Megatron's parser would have made of these.

@@ -1,26 +1,45 @@
 """Why a launcher cannot run a plan, and the command that would find one that it can."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from shlex import quote
 
 from pyplan.cost.table import LayoutTable, first_broken, launcher_rules
 from pyplan.errors import InputError
 from pyplan.export.scripts import has_invented_names
+from pyplan.search.estimate import estimate_layout
 from pyplan.spec.accelerators import ACCELERATORS
 from pyplan.spec.catalogue import MODELS
 from pyplan.spec.checks import DOUBTFUL_SEQUENCES
-from pyplan.spec.launchers import LAUNCHERS, require_buildable
+from pyplan.spec.launchers import LAUNCHERS, Launcher, require_buildable
 from pyplan.spec.layout import SPLIT_BACKWARD_SCHEDULES
 from pyplan.spec.plan import Plan
 
 
-def require_runnable(plan: Plan, name: str, planned_for: str | None = None) -> None:
-    """`planned_for` is the launcher that the search kept to, where that is known."""
+def runnable(plan: Plan, name: str, planned_for: str | None = None) -> Plan:
+    """The plan as predicted for this launcher. `planned_for` is the one that the search kept to, where known."""
     require_buildable(name, plan.inputs.model)
-    if fault := next(filter(None, _faults(plan, name, planned_for)), None):
-        raise InputError(
-            f"This plan cannot be exported: {fault}. To find one that can, run:\n  {replan_command(plan, name)}"
-        )
+    if fault := LAUNCHERS[name].lasting_fault(
+        plan.inputs.model, plan.inputs.job, plan.inputs.cluster.keeping(plan.hosts)
+    ):
+        raise InputError(f"{name} {fault}.")
+    if not (fault := next(filter(None, _faults(plan, name, planned_for)), "")):
+        as_run = plan if planned_for == name else _under(plan, LAUNCHERS[name])
+        if as_run.fits or not plan.fits:
+            return as_run
+        fault = f"under {name} it needs {as_run.peak_gib:.1f} GiB of {as_run.capacity_gib:.1f}, and a margin"
+    raise InputError(
+        f"This plan cannot be exported: {fault}. To find one that can, run:\n  {replan_command(plan, name)}"
+    )
+
+
+def _under(plan: Plan, launcher: Launcher) -> Plan:
+    """With the launcher's constants. A script of the user's own may be on any framework but a Megatron."""
+    job = plan.inputs.job
+    if job.framework == launcher.framework or not (launcher.architectures or job.framework == "megatron"):
+        return plan
+    inputs = replace(plan.inputs, job=replace(job, framework=launcher.framework))
+    return estimate_layout(inputs, plan.layout, plan.layers_per_stage, plan.hosts)
 
 
 def _faults(plan: Plan, name: str, planned_for: str | None) -> Iterator[str | None]:

@@ -116,10 +116,11 @@ def _small_changes(inputs: Inputs, space: Space) -> Iterator[tuple[str, Inputs, 
 
 def _other_software(inputs: Inputs, space: Space) -> Iterator[tuple[str, Inputs]]:
     job = inputs.job
+    has_flash = job.precision != "fp32" and all(group.accelerator.has_flash for group in inputs.cluster.groups)
     options = {
         "--chunked-loss": not job.chunked_loss and replace(job, chunked_loss=True),
         "--fused-norm": not job.fused_norm and replace(job, fused_norm=True),
-        "--attention flash2": job.keeps_scores and job.precision != "fp32" and replace(job, attention="flash2"),
+        "--attention flash2": job.keeps_scores and has_flash and replace(job, attention="flash2"),
         "--precision fp16": job.precision == "fp32" and replace(job, precision="fp16"),
     }
     for flag, changed in options.items():

@@ -27,7 +27,7 @@ def resized(inputs: Inputs, hosts: int) -> Inputs:
 
 
 def fewest_hosts(attempt: Callable[[int], Answer | None], least: int, most: int) -> tuple[int, Answer] | None:
-    """By doubling and then bisection. More hosts never hurt, since a plan may leave some idle."""
+    """By doubling and then bisection. More hosts hardly ever hurt, since a plan may leave some idle."""
     failed, hosts = least - 1, least
     if least > most:
         return None

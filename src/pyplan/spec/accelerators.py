@@ -39,6 +39,9 @@ _SHEETS = (
 )
 # fmt: on
 
+# By family. A user's own data sheet that is like no built-in one has none.
+VENDORS = {family: {"cdna": "AMD", "ascend": "Huawei"}.get(family, "NVIDIA") for _, family, *_ in _SHEETS}
+
 ACCELERATORS = {
     name: Accelerator(
         name=name,

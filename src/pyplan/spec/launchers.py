@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from pyplan.errors import InputError
 from pyplan.spec import traits
+from pyplan.spec.accelerators import VENDORS
+from pyplan.spec.cluster import Cluster
 from pyplan.spec.job import ATTENTION_KERNELS, PRECISIONS, Job
 from pyplan.spec.layout import RECOMPUTE_MODES, SCHEDULE_SHAPES
 from pyplan.spec.model import Model
@@ -44,6 +46,7 @@ class Launcher:
     attention: tuple[str, ...] = ATTENTION_KERNELS
     chunked_loss: bool = True
     tp_overlap: bool = True
+    vendors: tuple[str, ...] = ("NVIDIA", "AMD", "Huawei")  # Whose accelerators it, or a port of it, runs on.
 
     def architecture(self, model: Model) -> Architecture:
         """The one that is closest to the model."""
@@ -54,6 +57,15 @@ class Launcher:
         if not (self.architectures and (misfits := (nearest := self.architecture(model)).misfits(model))):
             return ""
         return f"cannot build {model.name}: unlike its {nearest.name} models, this has {'; '.join(misfits)}"
+
+    def lasting_fault(self, model: Model, job: Job, cluster: Cluster) -> str:
+        """What neither a layout nor other software would mend, to follow its name; empty if there is nothing."""
+        vendors = [VENDORS.get(group.accelerator.family) for group in cluster.groups]
+        if foreign := [vendor for vendor in vendors if vendor and vendor not in self.vendors]:
+            return f"runs on accelerators from {' or '.join(self.vendors)}, not from {foreign[0]}"
+        if self.architectures and 0 < model.learned_positions < job.seq_len:
+            return f"cannot train on {job.seq_len:,} tokens with {model.learned_positions:,} learned positions"
+        return ""
 
     def job_fault(self, job: Job) -> str:
         """Why it cannot run the job's software, to follow its name; empty if it can."""
@@ -81,7 +93,10 @@ _MEGATRON = Launcher(
     lacks=("zero_group",),
     unequal_replicas=False,
     butterfly=False,
-    limits=("ring_without_window", "cp_needs_flash", "overlap_needs_sequence_parallel", "fp8_needs_zero"),
+    limits=(
+        *("ring_without_window", "cp_needs_flash", "overlap_needs_sequence_parallel"),
+        *("fp8_needs_zero", "fp8_needs_whole_tiles"),
+    ),
     architectures=(Architecture("GPT", allows=(*_MIXTURE, *_GROUPED, *_GPT, *_OTHERS)),),
     attention=("plain", "fused", *_FLASH),
     chunked_loss=False,
@@ -99,7 +114,7 @@ LAUNCHERS = {
         empty_end_stages=False,
         unequal_replicas=False,
         butterfly=False,
-        limits=("whole_kv_heads", "tp_and_ep_alone"),
+        limits=("whole_kv_heads", "tp_and_ep_alone", "bf16_needs_zero"),
         precisions=("bf16", "fp16", "fp32"),
         tp_overlap=False,
     ),
@@ -147,6 +162,7 @@ LAUNCHERS = {
         attention=_FLASH,
         chunked_loss=False,
         tp_overlap=False,
+        vendors=("Huawei",),
     ),
     "torch": Launcher(framework="fsdp", butterfly=False),
 }
@@ -158,9 +174,9 @@ def require_buildable(name: str, model: Model) -> None:
         raise InputError(f"{name} {fault}. These can: {', '.join(able)}.")
 
 
-def require_supported(name: str, model: Model, job: Job) -> None:
+def require_supported(name: str, model: Model, job: Job, cluster: Cluster) -> None:
     """No layout would help with these, so `--for` refuses them before it searches."""
     if name:
         require_buildable(name, model)
-        if fault := LAUNCHERS[name].job_fault(job):
+        if fault := LAUNCHERS[name].lasting_fault(model, job, cluster) or LAUNCHERS[name].job_fault(job):
             raise InputError(f"{name} {fault}.")

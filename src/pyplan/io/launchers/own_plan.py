@@ -15,4 +15,5 @@ class OwnPlan:
     model: Model | None = None
     devices: int | None = None
     steps: int | None = None  # Micro-batches of one replica, from which a missing batch size follows.
+    zero_copies: int = 1  # How many times over the replicas hold the sharded state.
     warnings: list[str] = field(default_factory=list)

@@ -24,6 +24,7 @@ _UNPREDICTED = (
     *("optimizer-cpu-offload", "cpu-offloading-num-layers", "use-precision-aware-optimizer", "grad-reduce-in-bf16"),
     *("distribute-saved-activations", "recompute-modules", "moe-layer-recompute", "fine-grained-activation-offloading"),
     *("overlap-moe-expert-parallel-comm", "moe-expert-capacity-factor", "use-tp-pp-dp-mapping", "rampup-batch-size"),
+    *("cuda-graph-impl", "enable-cuda-graph", "fp32-residual-connection"),
     *("fp4-format", "cpu-optimizer", "ds-sequence-parallel-size", "microbatch-group-size-per-virtual-pipeline-stage"),
 )
 
@@ -44,6 +45,7 @@ def megatron_plan(arguments: Arguments, named: Model | None = None, name: str = 
             "The figures are for all the layers, split by pyplan."
         )
     own = OwnPlan(launcher="megatron", choices=choices, model=model, devices=_devices(arguments), warnings=warnings)
+    own = replace(own, zero_copies=arguments.whole("num-distributed-optimizer-instances", 1))
     if arguments.has("deepspeed") or arguments.has("deepspeed-config"):
         own = _under_deepspeed(own, arguments)
     own.warnings.extend(_surprises(arguments, own))
