@@ -1,5 +1,7 @@
 import ast
 import re
+import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -7,7 +9,7 @@ import pytest
 import pyplan.kernels
 from pyplan.errors import InputError
 from pyplan.kernels.backend import backend_name
-from pyplan.kernels.threads import run_tasks
+from pyplan.kernels.threads import run_steps, run_tasks
 
 FOLDER = Path(pyplan.kernels.__file__).parent
 
@@ -43,3 +45,16 @@ def test_an_unknown_backend_is_refused(monkeypatch):
 def test_results_come_in_the_order_of_their_tasks(monkeypatch, threads):
     monkeypatch.setenv("PYPLAN_THREADS", threads)
     assert run_tasks(lambda n: n * n, range(9)) == [0, 1, 4, 9, 16, 25, 36, 49, 64]
+
+
+@pytest.mark.parametrize("threads", ["1", "2", "5"])
+def test_each_task_takes_its_steps_in_order_and_closing_ends_the_threads(threads, monkeypatch):
+    monkeypatch.setenv("PYPLAN_THREADS", threads)
+    logs, before = [[], [], []], threading.active_count()
+    shares = list(run_steps(list.append, logs, 200))
+    assert logs == [list(range(200))] * 3
+    assert shares == sorted(set(shares))
+    endless = run_steps(lambda task, step: time.sleep(0.001), range(6), 10**9)
+    next(endless)
+    endless.close()
+    assert threading.active_count() == before

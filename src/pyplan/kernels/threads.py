@@ -1,8 +1,12 @@
 """Independent tasks on all the cores. Kernels release the GIL, so threads are enough."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import count
+from threading import Event
 from typing import TypeVar
 
 from pyplan.errors import InputError, quoted
@@ -22,12 +26,43 @@ def thread_count() -> int:
 
 
 def run_tasks(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
-    """The result of each task, in order. No thread outlives the call, which keeps pyplan safe across a fork."""
-    workers = min(thread_count(), len(tasks))
-    if workers <= 1:
-        return [work(task) for task in tasks]
-    pool = ThreadPoolExecutor(workers)
-    try:
-        return list(pool.map(work, tasks))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    """The result of each task, in order."""
+    results: dict[int, Result] = {}
+
+    def run(index: int, _: int) -> None:
+        results[index] = work(tasks[index])
+
+    with closing(run_steps(run, range(len(tasks)), 1)) as shares:
+        list(shares)
+    return [results[index] for index in range(len(tasks))]
+
+
+def run_steps(advance: Callable[[Task, int], None], tasks: Sequence[Task], steps: int) -> Generator[float, None, None]:
+    """Takes each task through its steps in order. No task waits for another's step, so the cores stay busy.
+
+    The calling thread works too, and after each of its steps yields the share that has begun. No other thread
+    outlives the generator, which keeps pyplan safe across a fork.
+    """
+    waiting, begun, stopped = deque((task, 0) for task in tasks), count(1), Event()
+
+    def work() -> Iterator[float]:
+        while not stopped.is_set():
+            try:
+                task, step = waiting.popleft()
+            except IndexError:  # Each task that is left has a thread of its own.
+                return
+            share = next(begun) / (len(tasks) * steps)
+            advance(task, step)
+            if step + 1 < steps:
+                waiting.append((task, step + 1))
+            yield share
+
+    others = min(thread_count(), len(tasks)) - 1
+    with ThreadPoolExecutor(max(others, 1)) as pool:
+        try:
+            running = [pool.submit(list, work()) for _ in range(others)]
+            yield from work()
+            for thread in running:
+                thread.result()
+        finally:
+            stopped.set()

@@ -1,6 +1,7 @@
 """One grid's annealing, in slices short enough for Ctrl-C to be heard."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,14 +31,6 @@ class Recipe:
     chill: int = 64
     """In 64ths: how much colder than that it runs, at the same softness."""
 
-    cuts: tuple[int, ...] = ()
-    """If any, the boundaries that may be slow; the search leans on the others to be fast."""
-
-    def emphasis(self, stages: int) -> Int32s:
-        quarters = np.full(stages, _TIGHT if self.cuts else _PLAIN, np.int32)
-        quarters[list(self.cuts)] = _LOOSE
-        return quarters
-
     def sharpness(self, share: int) -> Ints:
         """Whole-number steps, because a library's powers may differ in their last digit between machines."""
         first, last = (OCTAVE * part // (self.coldness * max(share, 1)) for part in (self.start, self.end))
@@ -51,42 +44,44 @@ def work_per_move(instance: Instance) -> int:
     return 10 + instance.replicas // 2 + instance.stages // 4
 
 
+@dataclass
 class Annealing:
-    """`guide` is the instance whose costs steer the moves. The result, `best`, is scored on `instance`."""
+    """`guide` is the instance whose costs steer the moves. The result, `best`, is scored on `instance`.
 
-    def __init__(
-        self,
-        instance: Instance,
-        guide: Instance,
-        slots: Int32s,
-        recipe: Recipe,
-        cost: int,
-        moves: int,
-        stream: tuple[int, int],
-    ) -> None:
-        self.slices = math.ceil((moves + 1) * work_per_move(instance) / _WORK_PER_CALL)
-        self.best: tuple[int, Int32s] = (2**62, slots)
-        self._instance, self._slots, self._coldness, self._stream = (
-            instance,
-            slots,
-            recipe.coldness * recipe.chill // 64,
-            stream,
-        )
-        self._arguments = (*guide.arguments, instance.kinds, instance.nearest)
-        self._sharpness = np.repeat(recipe.sharpness(cost // (instance.stages + 4)), self.slices).reshape(
-            self.slices, -1
-        )
-        self._emphasis = recipe.emphasis(instance.stages)
-        self._moves = moves // self._sharpness.size
+    What a run can work out for itself, it does in its first slice, beside the other threads' kernels.
+    """
+
+    instance: Instance
+    guide: Instance
+    slots: Int32s
+    recipe: Recipe
+    cost: int
+    """Of the best grid so far, which sets the temperature."""
+    moves: int
+    stream: tuple[int, int]
+    cuts: Callable[[], tuple[int, ...]]
+    """If any, the boundaries that may be slow; the search leans on the others to be fast."""
+
+    def __post_init__(self) -> None:
+        self.slices = math.ceil((self.moves + 1) * work_per_move(self.instance) / _WORK_PER_CALL)
+        self.best: tuple[int, Int32s] = (2**62, self.slots)
+
+    def _prepare(self) -> None:
+        stages, cuts = self.instance.stages, self.cuts()
+        self._emphasis = np.full(stages, _TIGHT if cuts else _PLAIN, np.int32)
+        self._emphasis[list(cuts)] = _LOOSE
+        steps = self.recipe.sharpness(self.cost // (stages + 4))
+        self._sharpness = np.repeat(steps, self.slices).reshape(self.slices, -1)
 
     def advance(self, index: int) -> None:
-        seed, task = self._stream
-        cooling = self._emphasis, self._sharpness[index], self._coldness, self._moves
-        cost, best, self._slots = kernels.anneal_grid(
-            *self._arguments, self._slots, *cooling, seed, (task + 1 << 32) + index
-        )
+        if index == 0:
+            self._prepare()
+        (seed, task), coldness = self.stream, self.recipe.coldness * self.recipe.chill // 64
+        links = *self.guide.arguments, self.instance.kinds, self.instance.nearest
+        cooling = self._emphasis, self._sharpness[index], coldness, self.moves // self._sharpness.size
+        cost, best, self.slots = kernels.anneal_grid(*links, self.slots, *cooling, seed, (task + 1 << 32) + index)
         if cost <= self.best[0]:
             self.best = cost, best
         if index == self.slices - 1:
-            costs, arranged = self._instance.arrange(np.stack([self._slots, self.best[1]]), EXACT_STAGES)
+            costs, arranged = self.instance.arrange(np.stack([self.slots, self.best[1]]), EXACT_STAGES)
             self.best = int(costs.min()), arranged[costs.argmin()]

@@ -6,14 +6,15 @@ fewer, longer runs mend the details.
 
 import math
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass, replace
+from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
 from itertools import cycle
 
 import numpy as np
 
 from pyplan.kernels.arrays import Int32s
-from pyplan.kernels.threads import run_tasks
+from pyplan.kernels.threads import run_steps
 from pyplan.placement.annealing import EXACT_STAGES, Annealing, Recipe, work_per_move
 from pyplan.placement.instance import Instance
 from pyplan.placement.population import Breeder, Brood, replace_worse
@@ -55,8 +56,11 @@ def default_moves(instance: Instance) -> int:
     return work // work_per_move(instance)
 
 
-def memetic(breeder: Breeder, starts: Int32s, moves: int, *, iterated: bool = False) -> Iterator[Brood]:
-    """`starts` come best first. If `iterated`, the population is one grid, and only reheating perturbs it."""
+def memetic(breeder: Breeder, starts: Int32s, moves: int, *, iterated: bool = False) -> Generator[Brood, None, None]:
+    """`starts` come best first. If `iterated`, the population is one grid, and only reheating perturbs it.
+
+    Other threads work on between two broods, so a search that is left early must be closed.
+    """
     instance, seed, done, task = breeder.instance, breeder.seed, 0.0, 0
     places = instance.stages * instance.replicas
     population = Brood(*instance.arrange_on_threads(starts[: 1 if iterated else None], EXACT_STAGES), 0.0)
@@ -81,9 +85,8 @@ def memetic(breeder: Breeder, starts: Int32s, moves: int, *, iterated: bool = Fa
                 children = instance.arrange_on_threads(breeder.breed(population.slots, parents, task), EXACT_STAGES)[1]
             runs = []
             for stream, slots in enumerate(children, task):
-                cuts = random_cuts(instance, leader, seed, stream) if exploring and phase.cuts else ()
-                recipe = replace(next(recipes), cuts=cuts)
-                runs.append(Annealing(instance, next(guides), slots, recipe, least, each, (seed, stream)))
+                cuts = partial(random_cuts, instance, leader, seed, stream) if exploring and phase.cuts else tuple
+                runs.append(Annealing(instance, next(guides), slots, next(recipes), least, each, (seed, stream), cuts))
             offspring = yield from _anneal_all(runs, done, phase.share * size / count)
             done, task = offspring.share, task + size
             if exploring:
@@ -101,10 +104,9 @@ def _fittest(population: Brood, count: int) -> Brood:
 
 
 def _anneal_all(runs: list[Annealing], start: float, share: float) -> Generator[Brood, None, Brood]:
-    for index in range(runs[0].slices):
-        run_tasks(partial(Annealing.advance, index=index), runs)
-        if index < runs[0].slices - 1:
-            yield Brood(np.zeros(0, np.int64), np.zeros((0, 0), np.int32), start + share * (index + 1) / runs[0].slices)
+    with closing(run_steps(Annealing.advance, runs, runs[0].slices)) as parts:
+        for part in parts:
+            yield Brood(np.zeros(0, np.int64), np.zeros((0, 0), np.int32), start + share * part)
     costs, slots = zip(*(run.best for run in runs), strict=True)
     offspring = Brood(np.array(costs), np.stack(slots), start + share)
     yield offspring

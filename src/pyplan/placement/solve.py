@@ -1,7 +1,7 @@
 """The whole search: a bound, layouts from the clusters, an exact answer if one is cheap, and else a population."""
 
 import math
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import islice
 
 import numpy as np
@@ -101,7 +101,8 @@ def _search(best: Incumbent, groups: Ints, budget: Budget, method: str, rule: in
         breeder = Breeder.with_rule(problem, instance, budget.seed, rule)
         moves = int(default_moves(instance) * budget.effort)
         search = memetic(breeder, np.array([*map(instance.slots_of, grids)]), moves, iterated=method == "iterated")
-        best.follow(instance, search, 0.2, 0.98)
+        with closing(search):
+            best.follow(instance, search, 0.2, 0.98)
         best.offer(instance.grid_of(instance.arrange(instance.slots_of(best.grid)[None])[1][0]))
         _solve_exactly(best, bound.pipeline, budget.effort)
 
@@ -142,10 +143,11 @@ def _place_tiles(best: Incumbent, tiles: Ints, budget: Budget, share: float) -> 
     grids = line.reshape(instance.stages, -1), line.reshape(-1, instance.stages).T
     least, coarse = math.inf, grids[0]
     moves = int(default_moves(instance) * budget.effort / 5)
-    for brood in memetic(Breeder(instance, budget.seed), np.array([*map(instance.slots_of, grids)]), moves):
-        if len(brood.costs) and brood.costs.min() < least:
-            least, coarse = brood.costs.min(), instance.grid_of(brood.slots[brood.costs.argmin()])
-        best.report(share)
+    with closing(memetic(Breeder(instance, budget.seed), np.array([*map(instance.slots_of, grids)]), moves)) as broods:
+        for brood in broods:
+            if len(brood.costs) and brood.costs.min() < least:
+                least, coarse = brood.costs.min(), instance.grid_of(brood.slots[brood.costs.argmin()])
+            best.report(share)
     return lay_tiles(tiles, coarse)
 
 
