@@ -99,7 +99,7 @@ def threads():
         return problem.places, *(f"{median(each):.2f} s" for each in walls.values()), *gains
 
     headers = ["devices", "one thread", "two threads", "median speed-up", "range", "cores kept busy"]
-    print_table(headers, (row(*size) for size in [(8, 8, 15), (16, 16, 7)]), 0)
+    print_table(headers, (row(*size) for size in [(8, 8, 21), (16, 16, 11), (16, 64, 3)]), 0)
 
 
 def quality(folder):

@@ -41,7 +41,7 @@ def lower_bound(problem: Problem, clusters: Clusters, effort: float) -> Bound:
     share = math.sqrt(min(effort, 1))
     heights = _heights(clusters, max(2, int(share * min(_MAX_HEIGHTS, _MAX_ENTRIES / entries))) if stages > 1 else 1)
     labels = [clusters.below(height) for height in heights]
-    chunks = np.array_split(samples, min(1 + entries // len(lengths) // _ENTRIES_AT_ONCE, len(samples)))
+    chunks = np.array_split(samples, min(2 + entries // len(lengths) // _ENTRIES_AT_ONCE, len(samples)))
     loads = np.concatenate(run_tasks(lambda chunk: _least_loads(problem, chunk, labels, lengths), chunks), axis=2)
     # needs[h, l, s]: the least limit at which s + 1 stages can lie in runs of lengths[l] or more.
     ranking = np.argsort(loads, axis=2)

@@ -12,6 +12,7 @@ from pyplan.kernels.arrays import Floats, Int32s, Ints
 from pyplan.kernels.placement.arrange import BOUNDARY, EXCHANGE
 from pyplan.kernels.threads import run_tasks
 
+_DEVICES_WORTH_A_THREAD = 128
 _NEAREST = 16
 # In units of about 10 ns on the C++ backend.
 _WORK_PER_CALL = 1_000_000
@@ -98,7 +99,13 @@ class Instance:
         return kernels.arrange_grids(*self.arguments, slots, exact_stages)
 
     def arrange_on_threads(self, slots: Int32s, exact_stages: int = kernels.MAX_EXACT_STAGES) -> tuple[Ints, Int32s]:
-        batches = [slots[at : at + self.rows_per_call] for at in range(0, len(slots), self.rows_per_call)]
+        # A few small grids take less time than a thread takes to start.
+        size = (
+            self.rows_per_call
+            if self.devices < _DEVICES_WORTH_A_THREAD
+            else min(self.rows_per_call, -(-len(slots) // 2))
+        )
+        batches = [slots[at : at + size] for at in range(0, len(slots), size)]
         costs, arranged = zip(*run_tasks(lambda batch: self.arrange(batch, exact_stages), batches), strict=True)
         return np.concatenate(costs), np.concatenate(arranged)
 
