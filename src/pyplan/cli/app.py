@@ -1,5 +1,6 @@
 """The `pyplan` command: its subcommands, and how errors become exit codes."""
 
+import atexit
 import gc
 import os
 import sys
@@ -94,6 +95,7 @@ def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # Imports make many lasting objects, which the collector would otherwise go through again and again.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)  # Nor need it go through them at the end.
     try:
         sys.exit(app.main(arguments, prog_name="pyplan", standalone_mode=False) or 0)
     except click.UsageError as error:

@@ -71,14 +71,12 @@ def _block(ranks: int, outward: int, inward: int) -> Ints:
     that allow it, these need the least memory.
     """
     out, back = outward * np.arange(ranks), inward * np.arange(ranks - 1, -1, -1)
-    blocks = []
-    for first, second, third in sorted(product(range(1, _PERIOD + 1), repeat=3), key=sum):
-        forward_up = out[-1] + first + back
-        backward_up = forward_up[0] + second + out
-        block = np.stack([out, forward_up, backward_up, backward_up[-1] + third + back], axis=1)
-        if np.diff(np.sort(block % _PERIOD)).all():
-            blocks.append(_with_ws(block))
-    return min(blocks, key=_peak)
+    first, second, third = np.array(sorted(product(range(1, _PERIOD + 1), repeat=3), key=sum)).T[:, :, None]
+    forward_up = out[-1] + first + back
+    backward_up = forward_up[:, :1] + second + out
+    blocks = np.stack(np.broadcast_arrays(out, forward_up, backward_up, backward_up[:, -1:] + third + back), axis=2)
+    repeatable = blocks[np.diff(np.sort(blocks % _PERIOD)).all(axis=(1, 2))]
+    return min(map(_with_ws, repeatable), key=_peak)
 
 
 def _with_ws(block: Ints) -> Ints:

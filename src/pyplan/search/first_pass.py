@@ -53,10 +53,10 @@ class FirstPass:
         self._whole = parts.load(Counts(1, 1, *self._layer_counts, 0, 0), 1 * self._model.tied_embeddings)
         self._seconds = [load.seconds for load in parts.loads]
         self._transient = np.maximum(parts.extremes.working, parts.extremes.logits)
-        capacities = np.repeat(setting.capacity_of_kind[setting.kind_of_host], setting.fabric.devices)
+        capacities = np.sort(np.repeat(setting.capacity_of_kind[setting.kind_of_host], setting.fabric.devices))[::-1]
         # For each number of devices, the mean limit of the roomiest.
-        self._mean_limits = setting.limit(np.sort(capacities)[::-1].cumsum() / np.arange(1, len(capacities) + 1))
-        self._memory_shortfall = setting.ideal.device.capacity / np.median(capacities)
+        self._mean_limits = setting.limit(capacities.cumsum() / np.arange(1, len(capacities) + 1))
+        self._memory_shortfall = setting.ideal.device.capacity / capacities[len(capacities) // 2]
         # Per kind of host and shard, its speed against the ideal one in the kind of layer where it comes closest.
         others = [self._shard_parts(kind, shards) for kind in setting.kinds] if len(setting.kinds) > 1 else []
         self._speeds = [
