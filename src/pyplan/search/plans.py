@@ -15,7 +15,7 @@ def plan_of(found: Assessment, placement: PlacementSummary | None = None) -> Pla
     cluster, job, hosts = setting.cluster, setting.job, trial.hosts.tolist()
     peaks = np.array([kind.device.peak_flops for kind in setting.kinds])
     peak = peaks[setting.kind_of_host[setting.fabric.seats(trial.hosts, trial.layout.devices).host]].sum()
-    groups = [cluster.groups[index] for index in np.unique(setting.fabric.group[trial.hosts])]
+    groups = [cluster.groups[index] for index in sorted(set(setting.fabric.group[trial.hosts].tolist()))]
     return Plan(
         inputs=setting.inputs,
         layout=trial.layout,
@@ -51,7 +51,7 @@ def _schedule(run: Run) -> PipelineSchedule:
 def _rank(found: Assessment, rank: int) -> PipelineRank:
     run = max(found.runs, key=lambda run: run.memory.peak[rank] / run.capacity[rank])
     wiring, load = found.trial.wiring, run.course.stages.rank_load
-    kinds = [found.trial.setting.kinds[kind] for kind in np.unique(wiring.kinds[:, rank])]
+    kinds = [found.trial.setting.kinds[kind] for kind in sorted(set(wiring.kinds[:, rank].tolist()))]
     butterfly = wiring.butterflies[rank] if wiring.butterflies else None
     return PipelineRank(
         accelerator=" + ".join(dict.fromkeys(kind.device.accelerator.name for kind in kinds)),
