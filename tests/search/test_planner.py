@@ -7,9 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pyplan
+from bench import joint_clusters
 from pyplan.cost.stages import even_split
 from pyplan.errors import InfeasibleError, Interrupted
+from pyplan.search.planner import rank_plans
 from pyplan.search.replicas import share_microbatches
+from pyplan.spec.budget import Budget
 from tests.jobs import DENSE, EXPERTS, cluster, small_memory, two_sites
 
 JOB = {"seq_len": 4096, "global_batch": 64}
@@ -172,3 +175,10 @@ def test_a_layout_that_wins_only_with_a_searched_order_is_not_crowded_out():
     job = {"seq_len": 8192, "global_batch": 512, "dp": 16, "tp": 4, "cp": 4}
     free, pinned = (pyplan.plan("llama-3-70b", "12288xH100", **job, **pins) for pins in ({}, {"schedule": "zb-v"}))
     assert free.best.step_seconds <= pinned.best.step_seconds
+
+
+def test_a_small_budget_across_slow_sites_is_no_worse_than_one_site():
+    job = joint_clusters.jobs()["four regions"]
+    one_site = replace(job, cluster=job.cluster.keeping(job.cluster.hosts[:2]))
+    seconds = [rank_plans(inputs, top=1, budget=Budget(effort=0.1)).best.step_seconds for inputs in (job, one_site)]
+    assert seconds[0] <= 1.01 * seconds[1]

@@ -29,6 +29,7 @@ UNTRIED = "not simulated within the budget"
 TRIALS = 3000
 LEAST_TRIALS = 600  # Before a search gives up without a plan.
 RUNNERS_UP_SHARE = 0.2
+ONE_SITE_BUDGET = Budget(effort=0.02)
 # Most searches need only a few hundred shapes, so batches of them start small and double.
 FIRST_BATCH, LARGEST_BATCH = 256, 4096
 # Layouts whose bounds are tightened together, just before they are tried.
@@ -85,6 +86,7 @@ class LayoutSearch:
 
     def run(self) -> Assessment | None:
         """Fills the leaders, and returns the first of them."""
+        self._try_one_site()
         bounds = self.shape_bounds
         waiting = np.argsort(bounds, kind="stable")
         while len(waiting) and bounds[waiting[0]] < self._cutoff() and not self._spent():
@@ -123,6 +125,16 @@ class LayoutSearch:
             rejected={reason: count for reason, count in self.rejected.most_common() if count},
             history=(*self.history, *finishing),
         )
+
+    def _try_one_site(self) -> None:
+        """Guesses across sites are optimistic, and could use up the budget before a layout within one has its turn."""
+        fabric = self.setting.fabric
+        local = self.shapes.table.devices <= np.bincount(fabric.site, fabric.devices).max()
+        if local.any() and not local.all():
+            search = self.among(local, Leaders(1, self.leaders.ceiling), ONE_SITE_BUDGET)
+            if found := search.run():
+                self.leaders.add(found)
+                self.history.append((1, found.step_seconds))
 
     def _cutoff(self, shape: Shape | None = None) -> float:
         """Once part of the budget is gone, the rest goes to the first place alone."""
