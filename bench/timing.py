@@ -7,12 +7,16 @@ from concurrent.futures import ProcessPoolExecutor
 
 
 def timed(work, runs=1, at_least=0.0, clock=time.process_time):
-    """The result, and the least seconds of `runs` runs, or of as many more as fit in `at_least` seconds."""
+    """The result, and the least seconds of `runs` runs, or of as many more as fit in `at_least` seconds.
+
+    Those further runs are timed in batches: a virtual machine's CPU clock can stand still during one short call.
+    """
     times, deadline = [], clock() + at_least
     while len(times) < runs or clock() < deadline:
-        start = clock()
-        result = work()
-        times.append(clock() - start)
+        start, calls = clock(), 0
+        while not calls or clock() - start < at_least / 20:
+            result, calls = work(), calls + 1
+        times.append((clock() - start) / calls)
     return result, min(times)
 
 
