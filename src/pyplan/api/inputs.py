@@ -12,6 +12,7 @@ from pyplan.io.models import ModelSource, load_model
 from pyplan.io.units import parse_count, parse_share
 from pyplan.spec.catalogue import MODELS
 from pyplan.spec.checks import require_whole, require_within
+from pyplan.spec.cluster import all_have_flash
 from pyplan.spec.frameworks import FRAMEWORKS
 from pyplan.spec.job import Job
 from pyplan.spec.launchers import require_supported
@@ -47,7 +48,7 @@ def resolve(
     if isinstance(cluster, str) and cluster in MODELS and not names_a_file(cluster):
         raise InputError(f"cluster: {cluster} is a model. Give the model first, and then the cluster.")
     hardware = load_cluster(cluster)
-    if software.get("precision") != "fp32" and not all(group.accelerator.has_flash for group in hardware.groups):
+    if software.get("precision") != "fp32" and not all_have_flash(hardware):
         software.setdefault("attention", "fused")
     job = Job(seq_len=length, global_batch=batch_sequences(global_batch, length), **software)
     if "fused_norm" not in software:

@@ -11,24 +11,25 @@ from pyplan.search.estimate import estimate_layout
 from pyplan.spec.accelerators import ACCELERATORS
 from pyplan.spec.catalogue import MODELS
 from pyplan.spec.checks import DOUBTFUL_SEQUENCES
-from pyplan.spec.launchers import LAUNCHERS, Launcher, require_buildable
+from pyplan.spec.launchers import LAUNCHERS, Launcher, require_possible
 from pyplan.spec.layout import SPLIT_BACKWARD_SCHEDULES
 from pyplan.spec.plan import Plan
 
 
 def runnable(plan: Plan, name: str, planned_for: str | None = None) -> Plan:
     """The plan as predicted for this launcher. `planned_for` is the one that the search kept to, where known."""
-    require_buildable(name, plan.inputs.model)
-    if fault := LAUNCHERS[name].lasting_fault(
-        plan.inputs.model, plan.inputs.job, plan.inputs.cluster.keeping(plan.hosts)
-    ):
-        raise InputError(f"{name} {fault}.")
-    if not (fault := next(filter(None, _faults(plan, name, planned_for)), "")):
-        as_run = plan if planned_for == name else _under(plan, LAUNCHERS[name])
-        if as_run.fits or not plan.fits:
-            return as_run
-        fault = f"under {name} it needs {as_run.peak_gib:.1f} GiB of {as_run.capacity_gib:.1f}, and a margin"
-    raise InputError(
+    require_possible(name, plan.inputs.model, plan.inputs.job, plan.inputs.cluster.keeping(plan.hosts))
+    if fault := next(filter(None, _faults(plan, name, planned_for)), None):
+        raise _refusal(plan, name, fault)
+    as_run = plan if planned_for == name else _under(plan, LAUNCHERS[name])
+    if plan.fits and not as_run.fits:
+        need = f"{as_run.peak_gib:.1f} GiB of {as_run.capacity_gib:.1f}"
+        raise _refusal(plan, name, f"under {name} it needs {need}, and a margin")
+    return as_run
+
+
+def _refusal(plan: Plan, name: str, fault: str) -> InputError:
+    return InputError(
         f"This plan cannot be exported: {fault}. To find one that can, run:\n  {replan_command(plan, name)}"
     )
 

@@ -4,7 +4,6 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from itertools import count
 from threading import Event
 from typing import TypeVar
@@ -32,8 +31,7 @@ def run_tasks(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Res
     def run(index: int, _: int) -> None:
         results[index] = work(tasks[index])
 
-    with closing(run_steps(run, range(len(tasks)), 1)) as shares:
-        list(shares)
+    list(run_steps(run, range(len(tasks)), 1))
     return [results[index] for index in range(len(tasks))]
 
 

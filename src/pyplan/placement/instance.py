@@ -99,12 +99,9 @@ class Instance:
         return kernels.arrange_grids(*self.arguments, slots, exact_stages)
 
     def arrange_on_threads(self, slots: Int32s, exact_stages: int = kernels.MAX_EXACT_STAGES) -> tuple[Ints, Int32s]:
-        # A few small grids take less time than a thread takes to start.
-        size = (
-            self.rows_per_call
-            if self.devices < _DEVICES_WORTH_A_THREAD
-            else min(self.rows_per_call, -(-len(slots) // 2))
-        )
+        size = self.rows_per_call
+        if self.devices >= _DEVICES_WORTH_A_THREAD:  # A few small grids take less time than a thread takes to start.
+            size = min(size, -(-len(slots) // 2))
         batches = [slots[at : at + size] for at in range(0, len(slots), size)]
         costs, arranged = zip(*run_tasks(lambda batch: self.arrange(batch, exact_stages), batches), strict=True)
         return np.concatenate(costs), np.concatenate(arranged)

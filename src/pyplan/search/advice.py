@@ -10,7 +10,7 @@ from pyplan.search.ranking import OVERFLOWS, SLOWER, UNTRIED, LayoutSearch
 from pyplan.search.setting import Setting
 from pyplan.search.sizing import fewest_hosts, resized
 from pyplan.spec.budget import Budget
-from pyplan.spec.cluster import MAX_DEVICES
+from pyplan.spec.cluster import MAX_DEVICES, all_have_flash
 from pyplan.spec.job import Job
 from pyplan.spec.plan import Inputs, Plan
 from pyplan.spec.space import Space
@@ -116,7 +116,7 @@ def _small_changes(inputs: Inputs, space: Space) -> Iterator[tuple[str, Inputs, 
 
 def _other_software(inputs: Inputs, space: Space) -> Iterator[tuple[str, Inputs]]:
     job = inputs.job
-    has_flash = job.precision != "fp32" and all(group.accelerator.has_flash for group in inputs.cluster.groups)
+    has_flash = job.precision != "fp32" and all_have_flash(inputs.cluster)
     options = {
         "--chunked-loss": not job.chunked_loss and replace(job, chunked_loss=True),
         "--fused-norm": not job.fused_norm and replace(job, fused_norm=True),

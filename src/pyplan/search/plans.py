@@ -15,6 +15,7 @@ def plan_of(found: Assessment, placement: PlacementSummary | None = None) -> Pla
     cluster, job, hosts = setting.cluster, setting.job, trial.hosts.tolist()
     peaks = np.array([kind.device.peak_flops for kind in setting.kinds])
     peak = peaks[setting.kind_of_host[setting.fabric.seats(trial.hosts, trial.layout.devices).host]].sum()
+    # Sets, here and in `_rank`, because np.unique imports numpy.ma, which a small plan would wait for.
     groups = [cluster.groups[index] for index in sorted(set(setting.fabric.group[trial.hosts].tolist()))]
     return Plan(
         inputs=setting.inputs,

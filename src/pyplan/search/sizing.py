@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import count, islice
 from typing import TypeVar
 
-from pyplan.spec.cluster import even_domain
+from pyplan.spec.cluster import even_domain, is_racked
 from pyplan.spec.plan import Inputs
 
 Answer = TypeVar("Answer")
@@ -19,7 +19,7 @@ def resized(inputs: Inputs, hosts: int) -> Inputs:
     unused = (name for number in count(len(cluster.hosts)) if (name := f"host{number}") not in cluster.host_numbers)
     last = cluster.groups[-1]
     last = replace(last, names=(*last.names, *islice(unused, hosts - len(cluster.hosts))))
-    if last.accelerator.domain_devices > last.accelerator.devices_per_host:
+    if is_racked(last.accelerator):
         last = replace(
             last, domain_devices=even_domain(last.accelerator.domain_devices, len(last.names), last.devices_per_host)
         )

@@ -135,6 +135,10 @@ def host_sizes(cluster: Cluster, hosts: Iterable[str]) -> list[int]:
     return [cluster.host_groups[cluster.host_numbers[name]].devices_per_host for name in hosts]
 
 
+def all_have_flash(cluster: Cluster) -> bool:
+    return all(group.accelerator.has_flash for group in cluster.groups)
+
+
 def is_racked(accelerator: Accelerator | None) -> bool:
     """Whether its interconnect usually joins several hosts, as in an NVL72 rack."""
     return accelerator is not None and accelerator.domain_devices > accelerator.devices_per_host

@@ -168,15 +168,18 @@ LAUNCHERS = {
 }
 
 
-def require_buildable(name: str, model: Model) -> None:
+def require_possible(name: str, model: Model, job: Job, cluster: Cluster) -> None:
+    """Planning again would not help with these, whatever the layout and the software."""
     if fault := LAUNCHERS[name].model_fault(model):
         able = [other for other, launcher in LAUNCHERS.items() if not launcher.model_fault(model)]
         raise InputError(f"{name} {fault}. These can: {', '.join(able)}.")
+    if fault := LAUNCHERS[name].lasting_fault(model, job, cluster):
+        raise InputError(f"{name} {fault}.")
 
 
 def require_supported(name: str, model: Model, job: Job, cluster: Cluster) -> None:
     """No layout would help with these, so `--for` refuses them before it searches."""
     if name:
-        require_buildable(name, model)
-        if fault := LAUNCHERS[name].lasting_fault(model, job, cluster) or LAUNCHERS[name].job_fault(job):
+        require_possible(name, model, job, cluster)
+        if fault := LAUNCHERS[name].job_fault(job):
             raise InputError(f"{name} {fault}.")
